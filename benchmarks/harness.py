@@ -1,0 +1,63 @@
+"""Times contenders side by side, and prints each comparison as a row of a Markdown table."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+# The real files, and a folder with the whole of CIFAR-10 and Fashion-MNIST; see docs/benchmarks.md.
+DATA = Path(os.environ.get("FEDTF_DATA", ROOT.parent / "shared" / "data"))
+FULL = Path(os.environ.get("FEDTF_FULL_DATA", DATA))
+FEDTF = str(Path(sys.executable).with_name("fedtf"))
+PEER_PYTHON = str(ROOT / ".venv-peers" / "bin" / "python")
+
+Work = Callable[[], object]
+
+
+def command(*words: object) -> Work:
+    """The work of running one whole process."""
+    return lambda: subprocess.run(list(map(str, words)), check=True, capture_output=True)
+
+
+def race(contenders: Mapping[str, Work], repeats: int = 5, warm: bool = True) -> dict[str, float]:
+    """Each contender's median seconds. They take turns, so that drift hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(warm + repeats):
+        for name, work in contenders.items():
+            start = time.perf_counter()
+            work()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(taken[warm:]) for name, taken in times.items()}
+
+
+def report(work: str, ours: float, against: str, theirs: float, target: float | None) -> None:
+    goal = "" if target is None else f"{target:g}×" + " (missed)" * (theirs / ours < target)
+    cells = [work, duration(ours), against, duration(theirs), f"{theirs / ours:.2f}×", goal]
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def compare(
+    work: str,
+    ours: Work,
+    peers: Mapping[str, Work],
+    *,
+    target: float | None = 2,
+    repeats: int = 5,
+    warm: bool = True,
+    per: int = 1,
+) -> None:
+    """Reports fedtf against the fastest of `peers`. Each call does the work `per` times."""
+    times = race({"fedtf": ours, **peers}, repeats, warm)
+    best = min(peers, key=times.__getitem__)
+    report(work, times["fedtf"] / per, best, times[best] / per, target)
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e3)):
+        if seconds * scale >= 1:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"

@@ -1,0 +1,14 @@
+from . import compress as compress
+from . import topology as topology
+from .embedding.vgg16 import VGG16 as VGG16
+from .errors import FedtfError as FedtfError
+from .metrics import count_correct as count_correct
+from .pipelines.convert import convert as convert
+from .quantize import Field as Field
+from .quantize import FixedPoint as FixedPoint
+from .reader.augment import Augment as Augment
+from .reader.data import Data as Data
+from .reader.data import load as load
+from .reader.parser import Parser as Parser
+from .reader.rounds import Round as Round
+from .records.export import export as export

@@ -1,0 +1,3 @@
+from fedtf.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `fedtf` command: one module for each subcommand."""

@@ -1,0 +1,26 @@
+"""The one error that fedtf raises, and the checks that every part shares."""
+
+import numbers
+from collections.abc import Iterable
+
+
+class FedtfError(ValueError):
+    """A user's mistake or a bad file. The message says what, where, and what to do."""
+
+
+def whole_number(name: str, value: object, low: int = 0, high: int | None = None) -> int:
+    """Returns `value` as an int, if it is a whole number from `low` to `high`."""
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        number = int(value)
+        if low <= number and (high is None or number <= high):
+            return number
+    bounds = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
+    raise FedtfError(f"{name} must be a whole number {bounds}, not {value!r}.")
+
+
+def unknown(kind: str, name: object, choices: Iterable[object]) -> FedtfError:
+    """The error for a misspelt name, which lists the right ones."""
+    names = [str(choice) for choice in choices]
+    listed = ", ".join(names[:40]) + (f" and {len(names) - 40:,} more" if len(names) > 40 else "")
+    cure = f"Choose from: {listed}." if names else "There are none."
+    return FedtfError(f"Unknown {kind} {name!r}. {cure}")

@@ -1,0 +1,17 @@
+"""Text and progress on a terminal."""
+
+from typing import Any
+
+
+def printable(text: object) -> str:
+    """Spells out control characters, so that text from a file cannot act as terminal escapes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def progress(description: str, total: int | None, unit: str) -> Any:
+    """A tqdm bar on standard error, shown only when that is a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(
+        desc=description, total=total, unit=unit, unit_scale=True, disable=None, leave=False
+    )

@@ -1,0 +1,1 @@
+"""Sources, selection, partitioners and the Beam job."""

@@ -1,0 +1,1 @@
+"""The format on disk: framing, Examples, the manifest and inspection."""

@@ -1,0 +1,49 @@
+"""Cuts one client's dataset out of a whole one."""
+
+from fedtf.errors import FedtfError
+from fedtf.records import storage, writer
+from fedtf.records.dataset import StoredDataset
+from fedtf.records.manifest import Manifest
+from fedtf.records.publish import building
+
+
+def export(
+    dataset: storage.Location, client: int | str, out: storage.Location, overwrite: bool = False
+) -> Manifest:
+    """Writes a site's dataset: its rows, the schema, and the pooled mean and deviation.
+
+    The client, given by id or name, keeps its id. The recipe is left out, since its options can
+    give the other clients' sizes away.
+    """
+    stored = StoredDataset(dataset)
+    if str(stored.folder.resolve()) == str(storage.as_path(out).resolve()):
+        raise FedtfError(f"{out} is the dataset to export from. Choose another --out.")
+    whole, index = stored.manifest, stored.client_index(client)
+    own = slice(index, index + 1)
+    splits = {}
+    with building(out, overwrite) as build:
+        for name, split in stored.splits.items():
+            start, stop = split.client_starts[index : index + 2]
+            files = split.files_between(start, stop)
+            written = [
+                writer.write_file(
+                    build.folder,
+                    writer.file_name(whole.name, name, place, len(files)),
+                    whole.schema,
+                    split.read_between(file, start, stop),
+                )
+                for place, file in enumerate(files)
+            ]
+            splits[name] = writer.WrittenSplit(
+                written, split.client_sizes[own], split.label_counts[own]
+            )
+        return writer.finish(
+            build.folder,
+            name=whole.name,
+            recipe={"exported": True},
+            schema=whole.schema,
+            splits=splits,
+            client_names=whole.client_names and whole.client_names[own],
+            first_client=whole.first_client + index,
+            pooled=whole.pooled,
+        )

@@ -1,0 +1,129 @@
+"""Puts a dataset in place whole or not at all, whatever stops the job."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from fedtf.errors import FedtfError
+from fedtf.records import storage
+from fedtf.records.manifest import MANIFEST
+
+_OUR_FILES = re.compile(
+    r"(manifest|features|dataset_info)\.json|\w+-(client_sizes|label_counts)\.npy"
+    r"|\w+-\w+\.tfrecord-\d+-of-\d+|\.DS_Store"
+)
+
+
+class Build(NamedTuple):
+    folder: Path  # takes the dataset's files
+    scratch: Path  # takes anything else, and is removed however the job ends
+
+
+@contextmanager
+def building(out: storage.Location, overwrite: bool = False) -> Iterator[Build]:
+    """Gives folders to build in, and publishes the dataset at `out` if the block succeeds."""
+    path = storage.as_path(out)
+    try:
+        with _in_store(path) if storage.is_remote(path) else _beside(path, overwrite) as build:
+            yield build
+    except OSError as error:
+        raise FedtfError(f"{path} was not written: {error}.") from error
+
+
+@contextmanager
+def _beside(shown: Path, overwrite: bool) -> Iterator[Build]:
+    out = shown.resolve()
+    _check_replaceable(shown, overwrite)
+    workspace = out.with_name(f".{out.name}.fedtf-build")
+    workspace.mkdir(parents=True, exist_ok=True)
+    old = workspace / "old"
+    lock = FileLock(workspace / "lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise FedtfError(f"Another job is writing {shown}. Wait, or use another --out.") from None
+    try:
+        _clear(workspace, old, out)
+        _check_replaceable(shown, overwrite)
+        # A new name, so that the workers of a killed job cannot write into this one.
+        job = Path(tempfile.mkdtemp(dir=workspace))
+        build = Build(job / "dataset", job / "scratch")
+        for folder in build:
+            folder.mkdir()
+        shutil.copymode(build.folder, job)  # A cluster's workers may be other users.
+        yield build
+        _check_replaceable(shown, overwrite)
+        if out.exists():
+            out.rename(old)
+        build.folder.rename(out)
+    finally:
+        _clear(workspace, old, out)
+        shutil.rmtree(workspace, ignore_errors=True)
+        lock.release()
+
+
+def _clear(workspace: Path, old: Path, out: Path) -> None:
+    """Removes what jobs have left, first undoing a swap that was stopped half way."""
+    if old.exists():
+        # Renamed before it is removed, so that a half-removed dataset is never put back.
+        old.rename(Path(tempfile.mkdtemp(dir=workspace)) / "old" if out.exists() else out)
+    for folder in workspace.iterdir():
+        if folder.is_dir():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _check_replaceable(out: Path, overwrite: bool) -> None:
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    manifest = out / MANIFEST
+    if not (manifest.is_file() and re.search(rb'"format": *"fedtf"', manifest.read_bytes())):
+        raise FedtfError(
+            f"{out} exists and is not a fedtf dataset, so even --overwrite will not replace it. "
+            "Choose another --out."
+        )
+    if not overwrite:
+        raise FedtfError(f"{out} already holds a dataset. Pass --overwrite to replace it.")
+    for file in sorted(out.iterdir()):
+        if not _OUR_FILES.fullmatch(file.name):
+            raise FedtfError(f"{file} is not part of the dataset and would be lost. Move it first.")
+
+
+@contextmanager
+def _in_store(out: Any) -> Iterator[Build]:
+    """An object store cannot swap folders, so `out` must be new and the manifest commits it."""
+    store, claim, scratch = out.fs, out / "_claim", out / "_scratch"
+    taken = FedtfError(
+        f"{out} exists, or another job has claimed it. On an object store --out must be new: "
+        "choose another, or delete this one."
+    )
+
+    def names() -> list[str]:
+        store.invalidate_cache()
+        return list(store.find(out.path))
+
+    if names():
+        raise taken
+    try:
+        store.pipe_file(claim.path, b"A fedtf job is writing here.\n", mode="create")
+    except FileExistsError:
+        raise taken from None
+    if len(names()) > 1:  # Another job began and ended since the first look.
+        store.rm_file(claim.path)
+        raise taken
+    doomed = out
+    try:
+        yield Build(out, scratch)
+        doomed = scratch
+    finally:
+        with suppress(FileNotFoundError):
+            store.rm_file((doomed / MANIFEST).path)
+        for name in names():
+            if name.startswith(doomed.path + "/") and name != claim.path:
+                store.rm_file(name)
+        store.rm_file(claim.path)

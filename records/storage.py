@@ -1,0 +1,46 @@
+"""Local paths and object stores, behind pathlib's interface."""
+
+import os
+from pathlib import Path
+from typing import cast
+
+import farmhash
+import numpy as np
+
+from fedtf.errors import FedtfError
+
+Location = str | os.PathLike[str]
+
+
+def as_path(location: Location) -> Path:
+    """A local path, or a URL such as gs://bucket/name with the same methods."""
+    text = str(location)
+    if "://" not in text:
+        return Path(text).expanduser()
+    from upath import UPath
+
+    try:
+        path = UPath(text)
+        _ = path.fs
+    except (ImportError, ValueError) as error:
+        raise FedtfError(f"{text}: {error}. For gs://, install fedtf's gcp extra.") from None
+    return cast(Path, path)
+
+
+def is_remote(path: Path) -> bool:
+    return "://" in str(path)
+
+
+def write(path: Path, content: bytes | np.ndarray) -> None:
+    """Writes a new file. Beam may do so twice at once, always with the same bytes."""
+    if is_remote(path):
+        path.write_bytes(bytes(content))
+        return
+    # No truncation: a late second attempt must not empty what the first one finished.
+    with open(path, "wb", opener=lambda name, mode: os.open(name, mode & ~os.O_TRUNC, 0o666)) as f:
+        f.write(content)
+
+
+def checksum(content: bytes | np.ndarray) -> str:
+    """FarmHash's Fingerprint64 in hexadecimal, which `tf.fingerprint` can check in a graph."""
+    return f"{farmhash.Fingerprint64(content):016x}"
