@@ -18,7 +18,7 @@ setup(
         for package, folder in FOLDERS.items()
         for name in (package, *(f"{package}.{inner}" for inner in find_packages(folder)))
     ],
-    package_data={"fedtf": ["py.typed", "*.pyi"]},
+    package_data={"fedtf": ["py.typed", "*.pyi"], "fedtf.pipelines.sources": ["*.json"]},
     entry_points={"console_scripts": ["fedtf = fedtf.cli.main:main"]},
     install_requires=[
         "apache-beam>=2.79",
@@ -37,6 +37,7 @@ setup(
         "matplotlib>=3.9",
         "numpy>=2.1",
         "pillow>=11",
+        "protobuf>=5",
         "pyarrow>=20",
         "safetensors>=0.5",
         "scikit-learn>=1.6",
@@ -48,7 +49,7 @@ setup(
     ],
     extras_require={
         "dask": ["apache-beam[dask]"],
-        "gcp": ["apache-beam[gcp]", "gcsfs"],
+        "gcp": ["apache-beam[gcp]", "gcsfs", "wheel"],
         "gpu": ["tensorflow[and-cuda]"],
         "dev": [
             "build",

@@ -8,6 +8,10 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def count_of(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def progress(description: str, total: int | None, unit: str) -> Any:
     """A tqdm bar on standard error, shown only when that is a terminal."""
     from tqdm import tqdm

@@ -3,13 +3,13 @@
 from fedtf.errors import FedtfError
 from fedtf.records import storage, writer
 from fedtf.records.dataset import StoredDataset
-from fedtf.records.manifest import Manifest
 from fedtf.records.publish import building
+from fedtf.records.summary import Summary
 
 
 def export(
     dataset: storage.Location, client: int | str, out: storage.Location, overwrite: bool = False
-) -> Manifest:
+) -> Summary:
     """Writes a site's dataset: its rows, the schema, and the pooled mean and deviation.
 
     The client, given by id or name, keeps its id. The recipe is left out, since its options can
@@ -37,7 +37,7 @@ def export(
             splits[name] = writer.WrittenSplit(
                 written, split.client_sizes[own], split.label_counts[own]
             )
-        return writer.finish(
+        writer.finish(
             build.folder,
             name=whole.name,
             recipe={"exported": True},
@@ -47,3 +47,4 @@ def export(
             first_client=whole.first_client + index,
             pooled=whole.pooled,
         )
+        return Summary.of(build.folder, storage.as_path(out))

@@ -14,7 +14,7 @@ Location = str | os.PathLike[str]
 
 def as_path(location: Location) -> Path:
     """A local path, or a URL such as gs://bucket/name with the same methods."""
-    text = str(location)
+    text = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
     if "://" not in text:
         return Path(text).expanduser()
     from upath import UPath
@@ -25,6 +25,11 @@ def as_path(location: Location) -> Path:
     except (ImportError, ValueError) as error:
         raise FedtfError(f"{text}: {error}. For gs://, install fedtf's gcp extra.") from None
     return cast(Path, path)
+
+
+def is_location(value: object) -> bool:
+    # A remote path is not os.PathLike.
+    return isinstance(value, str | os.PathLike) or hasattr(value, "protocol")
 
 
 def is_remote(path: Path) -> bool:
@@ -39,6 +44,16 @@ def write(path: Path, content: bytes | np.ndarray) -> None:
     # No truncation: a late second attempt must not empty what the first one finished.
     with open(path, "wb", opener=lambda name, mode: os.open(name, mode & ~os.O_TRUNC, 0o666)) as f:
         f.write(content)
+
+
+def replace(path: Path, content: bytes) -> None:
+    """Writes a file all at once, for content that may differ between attempts."""
+    if is_remote(path):
+        path.write_bytes(content)
+    else:
+        draft = path.with_name(f"{path.name}-{os.urandom(8).hex()}")
+        draft.write_bytes(content)
+        draft.replace(path)
 
 
 def checksum(content: bytes | np.ndarray) -> str:

@@ -22,14 +22,19 @@ MOST_CLIENTS_APART = 1000
 
 
 @dataclass(frozen=True)
-class WrittenFile:
-    entry: FileEntry
+class Written:
+    """One or more consecutive files of a split."""
+
+    entries: tuple[FileEntry, ...]
     moments: Moments
+
+    def __add__(self, other: "Written") -> "Written":
+        return Written(self.entries + other.entries, self.moments + other.moments)
 
 
 @dataclass(frozen=True)
 class WrittenSplit:
-    files: Sequence[WrittenFile]  # in order
+    files: Sequence[Written]  # in order
     client_sizes: np.ndarray
     label_counts: np.ndarray
 
@@ -52,11 +57,11 @@ def file_name(dataset: str, split: str, index: int, files: int) -> str:
     return f"{dataset}-{split}.tfrecord-{index:0{digits}}-of-{files:0{digits}}"
 
 
-def write_file(folder: Path, name: str, schema: Schema, rows: Rows) -> WrittenFile:
+def write_file(folder: Path, name: str, schema: Schema, rows: Rows) -> Written:
     records = layout_of(schema).encode(rows).reshape(-1)
     storage.write(folder / name, records)
     entry = FileEntry(name, len(rows.labels), storage.checksum(records))
-    return WrittenFile(entry, Moments.of(rows.values, schema.channels))
+    return Written((entry,), Moments.of(rows.values, schema.channels))
 
 
 def finish(
@@ -94,10 +99,10 @@ def finish(
 
 
 def _describe(split: WrittenSplit, schema: Schema) -> Split:
-    moments = reduce(operator.add, (file.moments for file in split.files))
+    moments = reduce(operator.add, (written.moments for written in split.files))
     return Split(
         rows=int(split.client_sizes.sum()),
-        files=[file.entry for file in split.files],
+        files=[entry for written in split.files for entry in written.entries],
         mean=(moments.mean / schema.unit).tolist(),
         std=(moments.std / schema.unit).tolist(),
         min=moments.low.tolist(),

@@ -40,7 +40,13 @@ def run(argv: Sequence[str]) -> int:
         description="The data layer for federated and decentralised learning in TensorFlow.",
         epilog="Start with `fedtf demo`. `fedtf COMMAND --help` has examples.",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument(
+        "--version",
+        action=_Version,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the version and exit",
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(

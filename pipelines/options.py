@@ -1,0 +1,115 @@
+"""What the user asks of a conversion, checked before any file is opened."""
+
+import hashlib
+import io
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedtf.errors import FedtfError, unknown, whole_number
+from fedtf.records import storage
+
+Names = str | Sequence[str | int]
+UserArray = storage.Location | ArrayLike
+
+CHOICES = {
+    "task": ("classification", "regression"),
+    "dtype": ("float32",),
+    "missing": ("error", "drop", "mean"),
+    "decimal": ("point", "comma"),
+    "letter_case": ("keep", "fold"),
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def name_list(given: Names | None) -> tuple[str, ...]:
+    """Names from `"a,b"` or from a list."""
+    parts = given.split(",") if isinstance(given, str) else np.ravel([] if given is None else given)
+    return tuple(name for part in parts if (name := str(part).strip()))
+
+
+def user_array(given: UserArray, what: str) -> np.ndarray:
+    """A flat array, given as one, as a .npy file, or as a text file with one value a line."""
+    if not storage.is_location(given):
+        array = np.asarray(given)
+    else:
+        try:
+            content = storage.as_path(str(given)).read_bytes()
+            if content.startswith(b"\x93NUMPY"):
+                array = np.load(io.BytesIO(content), allow_pickle=False)
+            else:
+                lines = [line.strip() for line in content.decode("utf-8-sig").splitlines()]
+                array = np.array([line for line in lines if line], str)
+                if np.char.isdecimal(array).all():
+                    array = array.astype(np.int64)
+        except (OSError, ValueError, OverflowError, MemoryError) as error:
+            raise FedtfError(f"{given} cannot be read as {what}: {error}") from None
+    if array.ndim != 1:
+        raise FedtfError(f"{what} must be a flat list, and has the shape {array.shape}.")
+    return array.astype(str) if array.dtype == object else array
+
+
+def recorded(value: object) -> Any:
+    """An option as the manifest's recipe holds it: arrays by their checksums."""
+    if isinstance(value, np.ndarray):
+        return "sha256:" + hashlib.sha256(np.ascontiguousarray(value).tobytes()).hexdigest()
+    return value.item() if isinstance(value, np.generic) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which rows are used, and in which split."""
+
+    classes: tuple[str, ...] = ()
+    rows: np.ndarray | None = None
+    validation_rows: np.ndarray | None = None
+    test_rows: np.ndarray | None = None
+    test: float | None = None
+    validation: float | None = None
+    group: str | None = None
+    limit: int | None = None
+    test_limit: int | None = None
+    balanced: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("test", "validation"):
+            size = getattr(self, name)
+            is_count = isinstance(size, numbers.Integral) and not isinstance(size, bool)
+            is_fraction = isinstance(size, numbers.Real) and 0 <= float(size) < 1
+            if not (size is None or is_fraction or (is_count and size > 0)):
+                raise FedtfError(
+                    f"--{name} takes a number of rows, or a fraction below 1, not {size!r}."
+                )
+            if size and getattr(self, f"{name}_rows") is not None:
+                raise FedtfError(f"Give --{name} or --{name}-rows, not both.")
+        for name in ("limit", "test_limit"):
+            if getattr(self, name) is not None:
+                whole_number(flag(name), getattr(self, name), 1)
+        if self.balanced and not (self.limit or self.test_limit):
+            raise FedtfError("--balanced needs --limit or --test-limit.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Values:
+    """How the source's cells become values and labels."""
+
+    label: str | None = None
+    task: str | None = None
+    dtype: str | None = None
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    missing: str | None = None
+    decimal: str | None = None
+    letter_case: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                raise unknown(flag(name), getattr(self, name), choices)

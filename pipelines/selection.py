@@ -1,0 +1,152 @@
+"""Decides which rows are used, and in which split: classes, saved rows, holdouts, then limits."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from fedtf.errors import FedtfError
+from fedtf.pipelines import columns
+from fedtf.pipelines.options import Selection, flag
+from fedtf.pipelines.partitioners.base import equal_sizes, ranks, scattered, sorted_at_random
+from fedtf.pipelines.pool import Pool
+from fedtf.records.schema import SPLITS
+
+TRAIN, VALIDATION, TEST = range(3)
+UNUSED = -1
+
+
+def select(
+    pool: Pool, wanted: Selection, owners: np.ndarray | None, seed: int
+) -> tuple[Pool, np.ndarray]:
+    """Returns the pool, relabelled if classes were chosen, and each row's split or `UNUSED`."""
+    split = pool.origin.copy()
+    if wanted.classes:
+        pool = _relabelled(pool, wanted.classes)
+        split[pool.labels < 0] = UNUSED
+    _apply_saved_rows(pool, wanted, split)
+    groups = columns.compact(pool.keys[wanted.group]) if wanted.group else None
+    # A generator for each draw, so that changing one option leaves the other draws alone.
+    rngs = np.random.default_rng([seed, 1]).spawn(4)
+    training_rows = np.count_nonzero(split == TRAIN)
+    for target, size, rng in (
+        (TEST, wanted.test, rngs[0]),
+        (VALIDATION, wanted.validation, rngs[1]),
+    ):
+        if size:
+            count = int(size) if size >= 1 else max(1, round(size * training_rows))
+            _hold_out(pool, split, target, count, owners, groups, rng)
+    if groups is not None:
+        _check_groups_apart(groups, split)
+    if wanted.limit:
+        _limit(pool, split, TRAIN, wanted.limit, wanted.balanced, rngs[2])
+    if wanted.test_limit:
+        _limit(pool, split, TEST, wanted.test_limit, wanted.balanced, rngs[3])
+    if not (split == TRAIN).any():
+        raise FedtfError("No training rows are left. Check the source and the selection.")
+    return pool, split
+
+
+def _relabelled(pool: Pool, wanted: tuple[str, ...]) -> Pool:
+    if pool.class_names is None:
+        raise FedtfError("--classes needs classes, and these labels are for regression.")
+    old = columns.numbered(pool.class_names)
+    chosen = [pool.class_names[columns.find(name, pool.class_names, "class")] for name in wanted]
+    names = columns.sorted_names(chosen)
+    new = np.full(len(old), -1, np.int32)
+    new[columns.positions(names, old)] = np.arange(len(names))
+    return replace(pool, labels=new[pool.labels], class_names=names)
+
+
+def _apply_saved_rows(pool: Pool, wanted: Selection, split: np.ndarray) -> None:
+    usable, taken = split != UNUSED, np.zeros(len(split), bool)
+    for target, option in enumerate(("rows", "validation_rows", "test_rows")):
+        saved = getattr(wanted, option)
+        if saved is None:
+            continue
+        if saved.dtype.kind not in "iu" or len(np.unique(saved)) != len(saved) or not len(saved):
+            raise FedtfError(f"{flag(option)} must hold whole numbers, each once, as source_rows.")
+        origin = target if SPLITS[target] in pool.data_rows else TRAIN
+        chosen = usable & (pool.origin == origin) & np.isin(pool.rows, saved)
+        if np.count_nonzero(chosen) < len(saved):
+            raise FedtfError(
+                f"{flag(option)} has row {np.setdiff1d(saved, pool.rows[chosen])[0]}, which is not "
+                f"among the usable rows of the source's {SPLITS[origin]} split."
+            )
+        if (chosen & taken).any():
+            row = pool.rows[chosen & taken][0]
+            raise FedtfError(f"Row {row} is saved for two splits, which would overlap.")
+        split[split == target] = UNUSED
+        split[chosen] = target
+        taken |= chosen
+
+
+def _hold_out(
+    pool: Pool,
+    split: np.ndarray,
+    target: int,
+    count: int,
+    owners: np.ndarray | None,
+    groups: columns.Coded | None,
+    rng: Generator,
+) -> None:
+    """Takes the same share of each owner's rows and, without groups, of each class."""
+    name, rows = SPLITS[target], np.flatnonzero(split == TRAIN)
+    if name in pool.data_rows:
+        raise FedtfError(f"The source has a {name} split of its own, so leave out --{name}.")
+    if count >= len(rows):
+        raise FedtfError(f"--{name} asks for {count:,} of {len(rows):,} rows, leaving no training.")
+    strata = np.zeros(len(rows), np.int32) if owners is None else owners[rows]
+    if groups is None:
+        by_label = sorted_at_random(pool.labels[rows], rng)
+        order = by_label[np.argsort(strata[by_label], kind="stable")]
+        # Evenly spaced in that order, so that every run of it gives its share, to within a row.
+        picks = (np.arange(count) * len(rows) + rng.integers(len(rows))) // count
+        split[rows[order[picks]]] = target
+        return
+    _, first, group_of, sizes = np.unique(
+        groups.codes[rows], return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(sizes) < 2:
+        raise FedtfError(f"--{name} cannot be held out: all training rows are of one group.")
+    strata = strata[first]
+    order = sorted_at_random(strata, rng)
+    # How far down its owner's shuffled groups each one lies. The topmost of all are taken.
+    depth = scattered(order, ranks(strata[order])) + rng.random(len(sizes))
+    order = np.argsort(depth / np.bincount(strata)[strata])
+    enough = np.abs(np.cumsum(sizes[order])[:-1] - count).argmin() + 1
+    split[rows[np.isin(group_of, order[:enough])]] = target
+
+
+def _check_groups_apart(groups: columns.Coded, split: np.ndarray) -> None:
+    seen = np.zeros((len(groups.names), len(SPLITS)), bool)
+    seen[groups.codes[split != UNUSED], split[split != UNUSED]] = True
+    for group in np.flatnonzero(seen.sum(1) > 1)[:1]:
+        both = " and ".join(name for name, is_in in zip(SPLITS, seen[group]) if is_in)
+        raise FedtfError(
+            f"The group {groups.names[group]!r} has rows in {both}. Put them in one file, and let "
+            "--test draw the split."
+        )
+
+
+def _limit(
+    pool: Pool, split: np.ndarray, target: int, limit: int, balanced: bool, rng: Generator
+) -> None:
+    rows = rng.permutation(np.flatnonzero(split == target))
+    if target == TEST and not len(rows):
+        raise FedtfError("--test-limit needs a test split. Add --test or --test-source.")
+    if not balanced:
+        split[rows[limit:]] = UNUSED
+        return
+    if pool.class_names is None:
+        raise FedtfError("--balanced needs classes, and these labels are for regression.")
+    labels = pool.labels[rows]
+    totals = np.bincount(labels, minlength=len(pool.class_names))
+    quotas = scattered(np.argsort(-totals, kind="stable"), equal_sizes(limit, len(totals)))
+    for short in np.flatnonzero(totals < quotas)[:1]:
+        raise FedtfError(
+            f"--balanced needs {quotas[short]:,} {SPLITS[target]} rows of the class "
+            f"{pool.class_names[short]!r}, which has {totals[short]:,}. Lower the limit."
+        )
+    order = np.argsort(labels, kind="stable")
+    split[rows[order[ranks(labels[order]) >= quotas[labels[order]]]]] = UNUSED

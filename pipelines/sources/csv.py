@@ -1,0 +1,117 @@
+"""Users' own tables: decides from the first file what each column is, and finds it in the rest."""
+
+import re
+from collections import Counter
+
+from fedtf.errors import FedtfError
+from fedtf.pipelines.columns import find, lookup, numbered
+from fedtf.pipelines.sources.base import Part, Request, Source
+from fedtf.pipelines.sources.dialect import MISSING_NUMBER, Head, read_head
+from fedtf.pipelines.sources.table import Cell, Table
+from fedtf.pipelines.sources.text import TextFile
+from fedtf.pipelines.sources.text_files import text_files
+from fedtf.terminal import count_of
+
+
+class _File:
+    def __init__(self, split: str, text: TextFile, label: str, decimal: str | None) -> None:
+        self.split, self.text, self.name = split, text, text.file.name
+        self.head = read_head(text, label, decimal)
+        self.names, self.unnamed = _column_names(text, self.head)
+        self._positions = numbered(self.names)
+
+    def position(self, name: str) -> int:
+        found = self._positions[name] if name in self._positions else lookup(name, self.names)
+        if found is None:
+            raise FedtfError(f"{self.name} lacks the column {name!r}, which another file has.")
+        return found
+
+    def sample(self, name: str) -> list[str]:
+        at = self.position(name)
+        return [row[at] for row in self.head.sample[:2000] if row[at] not in MISSING_NUMBER]
+
+
+def csv(request: Request) -> Source:
+    values = request.values
+    files = [
+        _File(split, text, values.label or "label", values.decimal)
+        for split, text in text_files(request, r"\.(csv|tsv|tab|txt|dat|data|test)")
+    ]
+    first, names = files[0], files[0].names
+    if values.label is None and lookup("label", names) is None:
+        raise FedtfError(f"{first.name}: name the label with --label: {', '.join(names[:40])}.")
+
+    def named(given: str) -> str:
+        return names[find(given, names, f"column of {first.name}:")]
+
+    label = named(values.label or "label")
+    owners = {given: named(given) for given in request.owner_columns}
+    dropped, categorical = set(map(named, values.drop)), set(map(named, values.categorical))
+    if label in dropped or label in owners.values():
+        raise FedtfError(f"{label!r} is the label, so it cannot be dropped, client or group.")
+    unused = {label, *owners.values(), *dropped, *(first.unnamed - categorical)}
+    features = [name for name in names if name not in unused]
+    if not features:
+        raise FedtfError(f"{first.name} has no column left to use as a feature.")
+    texts = {*categorical, *owners.values()}
+    texts |= {name for name in (*features, label) if name not in texts and _is_text(name, files)}
+
+    def part(file: _File) -> Part:
+        def cell(name: str) -> Cell:
+            return Cell(file.position(name), name, name in texts)
+
+        for name in sorted(set(file.names) - file.unnamed):
+            first.position(name)
+        table = Table(
+            dialect=file.head.dialect,
+            width=file.head.width,
+            features=tuple(map(cell, features)),
+            label=cell(label),
+            keys={given: cell(name) for given, name in owners.items()},
+            fold_case=values.letter_case == "fold",
+            may_round=values.dtype is not None,
+        )
+        return file.text.part(file.split, table, file.head.skip_lines)
+
+    notes = [f"{f.text.file.basename}: skipped the title." for f in files if f.head.title_rows]
+    if left_out := [name for name in names if name in dropped | (first.unnamed - categorical)]:
+        notes.append(f"Dropped {count_of(len(left_out), 'column')}: {', '.join(left_out)}.")
+    return Source(
+        parts=list(map(part, files)),
+        schema={"column_names": tuple(features)},
+        from_text=True,
+        vouched=frozenset(at for at, name in enumerate(features) if name in categorical),
+        notes=tuple(notes),
+    )
+
+
+def _is_text(name: str, files: list[_File]) -> bool:
+    """Asks the first file that has any value in the column."""
+    for file in files:
+        if sample := file.sample(name):
+            return 2 * sum(file.head.dialect.number(c) is None for c in sample) >= len(sample)
+    return False
+
+
+def _column_names(text: TextFile, head: Head) -> tuple[list[str], set[str]]:
+    """Each column's name, and the columns that are only an index or an empty margin."""
+    if head.header is None:
+        return list(map(str, range(head.width))), set()
+    header = list(head.header)
+    while len(header) > head.width and not header[-1]:
+        header.pop()
+    if len(header) == head.width - 1:
+        # Either each row ends in a separator, or R has written row names under no heading.
+        header.insert(0 if any(row[-1] for row in head.sample) else len(header), "")
+    if len(header) != head.width:
+        raise FedtfError(
+            f"{text.file}, line {head.skip_lines}: the header has {len(header)} fields, and the "
+            f"rows have {head.width}."
+        )
+    blank = [at for at, name in enumerate(header) if re.fullmatch(r"(Unnamed: \d+)?", name)]
+    unnamed = {at for at in blank if at == 0 or not any(row[at] for row in head.sample)}
+    names = [name or f"column {at}" for at, name in enumerate(header)]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise FedtfError(f"{text.file} has {count} columns named {name!r}. Rename them.")
+    return names, {names[at] for at in unnamed}

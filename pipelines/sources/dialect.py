@@ -1,0 +1,150 @@
+"""Works out from a table's first lines how it was saved: separator, title, header and numbers."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from fedtf.errors import FedtfError
+from fedtf.pipelines import limits
+from fedtf.pipelines.columns import is_position, lookup
+from fedtf.pipelines.sources.text import TextFile
+
+# In a text column only these are missing: "NA" and "None" can be real categories.
+MISSING_TEXT = ("", "?")
+MISSING_NUMBER = (*MISSING_TEXT, "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None")
+
+_SEPARATORS = "\t;|, "
+_PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)", re.I)
+_MOST_TITLE_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    decimal: str = "."
+
+    def rows(self, text: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+        """The rows that are not empty, each with the line it starts on, counted from 0."""
+        csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
+        if self.separator == " ":
+            text = re.sub(r"(?m)^ +| +(?=\r?$)", "", text)
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+        line = 0
+        try:
+            for cells in reader:
+                if "".join(cells).strip():
+                    yield line, [cell.strip() for cell in cells]
+                line = reader.line_num
+        except csv.Error as error:
+            raise BadQuotes(line) from error
+
+    def number(self, cell: str) -> str | None:
+        """The cell as Python spells a number, or None if it is not one."""
+        if self.decimal == "." and _PLAIN_NUMBER.fullmatch(cell):
+            return cell
+        cell = cell.replace("\u2212", "-")
+        marks = ("," if self.decimal == "." else ".") + " '\u00a0\u202f"
+        grouped = rf"[-+]?[1-9][0-9]{{0,2}}([{marks}][0-9]{{3}})+({re.escape(self.decimal)}[0-9]*)?"
+        if re.fullmatch(grouped, cell):
+            cell = re.sub(f"[{marks}]", "", cell)
+        elif marks[0] in cell:
+            return None
+        cell = cell.replace(self.decimal, ".")
+        return cell if _PLAIN_NUMBER.fullmatch(cell) else None
+
+
+class BadQuotes(Exception):
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+@dataclass(frozen=True)
+class Head:
+    dialect: Dialect
+    width: int
+    header: list[str] | None
+    skip_lines: int  # the title and the header
+    title_rows: int
+    sample: list[list[str]]
+
+
+def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
+    """`label` helps to find the header: it is a name in it, or a position."""
+    separator, width = max(
+        (_agreement(text.head, separator) for separator in _SEPARATORS), key=lambda found: found[0]
+    )[1:]
+    if width < 2:
+        raise FedtfError(
+            f"{text.file} has only one column. Separate its cells by commas, semicolons or tabs."
+        )
+    if width > limits.COLUMNS:
+        raise FedtfError(
+            f"{text.file} has {width:,} columns, past the limit of {limits.COLUMNS:,}."
+        )
+    rows = list(islice(Dialect(separator).rows(text.head, strict=False), 2 + 200_000 // width))
+    first = _first_row([cells for _, cells in rows[:_MOST_TITLE_ROWS]], width, label)
+    below = [cells for _, cells in rows[first + 1 :] if len(cells) == width]
+    top = rows[first][1]
+    has_header = not is_position(label) or _looks_like_header(top, below)
+    if has_header:
+        skip = rows[first][0] + 1 + sum(cell.count("\n") for cell in top)
+    else:
+        skip, below = rows[first][0], [top] * (len(top) == width) + below
+    dialect = Dialect(separator, _decimal_mark(text, separator, below, decimal))
+    return Head(dialect, width, top if has_header else None, skip, first, below)
+
+
+def _agreement(head: str, separator: str) -> tuple[float, str, int]:
+    """How well a separator splits the first rows alike, and into how many cells."""
+    rows = [cells for _, cells in islice(Dialect(separator).rows(head[: 2**22], False), 200)]
+    widths = Counter(len(cells) for cells in reversed(rows) if len(cells) > 1)
+    width, count = widths.most_common(1)[0] if widths else (1, 0)
+    # Spaces also occur inside cells and titles, so they win only where nothing else comes close.
+    return count * (0.3 if separator == " " else 1), separator, width
+
+
+def _first_row(rows: list[list[str]], width: int, label: str) -> int:
+    """The header's place among the rows, or the first data row's."""
+    filled = [sum(map(bool, cells)) for cells in rows]
+    first = next((n for n, count in enumerate(filled) if count > max(1, width // 2)), 0)
+    if not is_position(label):
+        for place, cells in enumerate(rows):
+            named = len(cells) >= max(width - 1, 2) and lookup(label, cells) is not None
+            if named and (place <= first or not _has_numbers(cells)):
+                return place
+    return first
+
+
+def _has_numbers(cells: Sequence[str]) -> bool:
+    return any(_PLAIN_NUMBER.fullmatch(cell.replace(",", ".")) for cell in cells)
+
+
+def _looks_like_header(top: list[str], below: list[list[str]]) -> bool:
+    named = [cell for cell in top if cell]
+    if len(named) > 2 and named == [str(place) for place in range(len(named))]:
+        return True  # What pandas writes for an array.
+    recurs = any(cell and cell == above for cells in below for cell, above in zip(cells, top))
+    return not _has_numbers(top) and not recurs
+
+
+def _decimal_mark(text: TextFile, separator: str, rows: list[list[str]], given: str | None) -> str:
+    if given:
+        return "," if given == "comma" else "."
+    point, comma = Dialect(separator), Dialect(separator, ",")
+    marked = {cell for cells in rows for cell in cells if "," in cell or "." in cell}
+    by_point = {cell for cell in marked if point.number(cell)}
+    by_comma = {cell for cell in marked if comma.number(cell)}
+    if len(by_comma - by_point) > len(by_point - by_comma):
+        return ","
+    doubtful = sorted(cell for cell in by_point & by_comma if "," in cell)
+    if doubtful and not by_point - by_comma and separator != ",":
+        raise FedtfError(
+            f"{text.file}: {doubtful[0]} may have a decimal comma or a thousands separator. "
+            "Pass --decimal comma or --decimal point."
+        )
+    return "."

@@ -1,0 +1,206 @@
+"""Finds, opens and unpacks a source's files, and keeps track of which were used."""
+
+import hashlib
+import io
+import lzma
+import re
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import fsspec
+import indexed_bzip2
+import pyarrow
+from isal import igzip, isal_zlib
+
+from fedtf.errors import FedtfError
+from fedtf.records import storage
+
+# A larger file has one SHA-256 for each such stretch, so that workers can share the reading.
+DIGEST_BYTES = 256 * 2**20
+ARCHIVE = r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$"
+PACKED = r"(\.(gz|bz2|xz|zst))?$"
+
+_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b\x08": igzip.open,
+    b"BZh": lambda file: indexed_bzip2.open(file, parallelization=pyarrow.cpu_count()),
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pyarrow.input_stream(file, "zstd")),
+}
+_UNPACKING_ERRORS = (
+    *(EOFError, RuntimeError, igzip.BadGzipFile, isal_zlib.error, zlib.error, lzma.LZMAError),
+    *(tarfile.TarError, zipfile.BadZipFile),
+)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    url: str  # where a worker reads it
+    name: str  # what the user calls it
+    size: int
+    version: str  # changes when the content does
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def basename(self) -> str:
+        return PurePosixPath(self.name).name
+
+    @staticmethod
+    def at(url: str, name: str) -> "SourceFile":
+        store, path = fsspec.url_to_fs(url)
+        store.invalidate_cache(path)
+        if not storage.is_remote(storage.as_path(url)):
+            url = path = str(Path(path).resolve())
+        info = store.info(path)
+        version = [info.get(key) for key in ("size", "mtime", "ino", "generation")]
+        return SourceFile(url, name, info["size"], repr(version))
+
+    def check_unchanged(self) -> None:
+        if not storage.as_path(self.url).exists() or self != SourceFile.at(self.url, self.name):
+            raise FedtfError(f"{self} changed during the job. Convert it when it is complete.")
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The file's content, unpacked."""
+        with self.open_raw() as raw:
+            unpack = _unpacker(raw)
+            with self.naming_damage(), unpack(raw) if unpack else raw as stream:
+                yield stream
+
+    def open_raw(self) -> IO[bytes]:
+        return storage.as_path(self.url).open("rb")
+
+    def is_packed(self) -> bool:
+        with self.open_raw() as raw:
+            return _unpacker(raw) is not None
+
+    @contextmanager
+    def naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except _UNPACKING_ERRORS as error:
+            raise FedtfError(
+                f"{self} is cut or damaged ({error}). Is the download complete?"
+            ) from None
+
+    def digest(self, stretch: int) -> str:
+        digest = hashlib.sha256()
+        with self.open_raw() as raw:
+            raw.seek(stretch * DIGEST_BYTES)
+            for _ in range(DIGEST_BYTES // 2**22):
+                digest.update(raw.read(2**22))
+        return digest.hexdigest()
+
+    @property
+    def stretches(self) -> int:
+        return max(1, -(-self.size // DIGEST_BYTES))
+
+
+class Files:
+    """The files of one job. What workers could not otherwise reach is copied to `scratch`."""
+
+    def __init__(self, scratch: Path, workers_share_disk: bool) -> None:
+        self.used: list[SourceFile] = []
+        self._scratch = scratch
+        self._workers_share_disk = workers_share_disk
+        self._copies = 0
+
+    def list(self, location: str) -> list[SourceFile]:
+        """What a file, folder or glob holds, in natural order. One archive stands for its files."""
+        path = storage.as_path(location)
+        store, pattern = fsspec.url_to_fs(str(path))
+        store.invalidate_cache()
+        if path.is_file():
+            file = SourceFile.at(str(path), str(path))
+            return self.unpack(file) if re.search(ARCHIVE, file.name, re.I) else [file]
+        if path.is_dir():
+            root = pattern.rstrip("/")
+            inner = (found[len(root) + 1 :] for found in _walk(store, root))
+            names = [str(path / name) for name in inner if not _is_hidden(name)]
+        else:
+            matches = filter(store.isfile, store.glob(pattern))
+            names = [store.unstrip_protocol(m) if storage.is_remote(path) else m for m in matches]
+        if not names:
+            raise FedtfError(f"{location} {'is empty' if path.is_dir() else 'does not exist'}.")
+        return _in_order([SourceFile.at(name, name) for name in names])
+
+    def unpack(self, archive: SourceFile) -> "Listing":
+        members = []
+        with archive.open() as stream:
+            for name, content in _members(stream, archive.name.lower().endswith(".zip")):
+                if not _is_hidden(name):
+                    members.append(self._copy(content, f"{archive}/{name}"))
+            stream.read()  # The archive's checksum comes last.
+        if not members:
+            raise FedtfError(f"{archive} is empty.")
+        return _in_order(members)
+
+    def use(self, file: SourceFile) -> SourceFile:
+        """Makes a file part of the recipe, and returns it as workers can open it."""
+        with file.open_raw() as raw:
+            if re.match(
+                rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|\?xml)", raw.read(999), re.I
+            ):
+                raise FedtfError(f"{file} is a web page, not data. Download the file itself.")
+            if not self._workers_share_disk and not storage.is_remote(storage.as_path(file.url)):
+                raw.seek(0)
+                file = self._copy(raw, file.name)
+        self.used.append(file)
+        return file
+
+    def create(self, name: str, write: Callable[[IO[bytes]], object]) -> SourceFile:
+        self._copies += 1
+        path = self._scratch / f"source-{self._copies}"
+        with path.open("wb") as file:
+            write(file)
+        return SourceFile.at(str(path), name)
+
+    def _copy(self, content: IO[bytes], name: str) -> SourceFile:
+        return self.create(name, lambda file: shutil.copyfileobj(content, file, 2**22))
+
+
+Listing = list[SourceFile]
+
+
+def matching(listing: Listing, pattern: str) -> Listing:
+    return [file for file in listing if re.search(pattern, file.basename, re.I)]
+
+
+def _walk(store: Any, root: str) -> Iterator[str]:
+    """The files under a folder, with links to files among them."""
+    for path, info in store.find(root, detail=True).items():
+        if info["type"] == "file" or store.isfile(path):
+            yield path
+
+
+def _members(stream: IO[bytes], is_zip: bool) -> Iterator[tuple[str, IO[bytes]]]:
+    if is_zip:
+        with zipfile.ZipFile(stream) as zipped:
+            yield from ((m.filename, zipped.open(m)) for m in zipped.infolist() if not m.is_dir())
+    else:
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=2**20) as tar:
+            for member in tar:
+                if member.isfile() and (content := tar.extractfile(member)):
+                    yield member.name, content
+
+
+def _unpacker(raw: IO[bytes]) -> Callable[[Any], Any] | None:
+    start = raw.read(8)
+    raw.seek(0)
+    return next((unpack for magic, unpack in _UNPACKERS.items() if start.startswith(magic)), None)
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith((".", "__MACOSX", "~$")) for part in PurePosixPath(name).parts)
+
+
+def _in_order(listing: Listing) -> Listing:
+    return sorted(listing, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.name))

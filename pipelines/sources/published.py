@@ -1,0 +1,91 @@
+"""Finds a published dataset among a user's files, or downloads it."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from fedtf.errors import FedtfError
+from fedtf.pipelines.sources.base import Part, Request, Source
+from fedtf.pipelines.sources.download import DOWNLOADS, fetch
+from fedtf.pipelines.sources.files import ARCHIVE, PACKED, Listing, SourceFile, matching
+from fedtf.records import storage
+
+# Finds a dataset among files. Returns None if they are not in its form.
+Form = Callable[["Search"], Source | None]
+
+
+@dataclass(frozen=True)
+class Search:
+    request: Request
+    listing: Listing
+    schema: dict[str, Any]
+
+    def one(self, pattern: str) -> SourceFile | None:
+        """The file of that name which lies nearest the top, unpacked rather than packed."""
+        found = matching(self.listing, f"^({pattern}){PACKED}")
+        depth = min((file.name.count("/") for file in found), default=0)
+        found = [file for file in found if file.name.count("/") == depth]
+        if len({PurePosixPath(file.name).parent for file in found}) > 1:
+            raise FedtfError(f"Both {found[0]} and {found[-1]} fit. Pass one's folder as --source.")
+        return min(found, key=lambda file: len(file.name), default=None)
+
+    def parts(self, part: Callable[[str, SourceFile], Part], **patterns: str) -> Source | None:
+        """A part for each split whose file is there."""
+        found = {split: self.one(pattern) for split, pattern in patterns.items()}
+        parts = [part(split, self.request.files.use(file)) for split, file in found.items() if file]
+        return Source(parts=parts) if parts else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    schema: dict[str, Any]
+    forms: tuple[Form, ...]
+    # In a folder that holds several datasets: the paths that may be this one's, and those that not.
+    own: str
+    foreign: str = "(?!)"
+    # Reads one file that the user has named, whatever its name.
+    single: Callable[[str, SourceFile], Part] | None = None
+    missing: str = "error"
+
+    def __call__(self, request: Request) -> Source:
+        source = self._find(request, request.location, "train")
+        if request.test_location:
+            tests = self._find(request, request.test_location, "test").parts
+            parts = [part for part in source.parts if part.split != "test"]
+            source = replace(source, parts=parts + [p for p in tests if p.split == "test"])
+        splits = {part.split for part in source.parts}
+        is_file = storage.as_path(request.location or ".").is_file()
+        for split in ("train",) if is_file or request.holds_test_out else ("train", "test"):
+            if split not in splits:
+                raise self._not_found(request, request.location, f"the {split} split of ")
+        return replace(source, schema={**source.schema, **self.schema}, missing=self.missing)
+
+    def _find(self, request: Request, location: str | None, split: str) -> Source:
+        if location is None:
+            listing = fetch(request.name)
+        else:
+            listing = request.files.list(location)
+            if storage.as_path(location).is_dir():
+                inner = {f: f.name.removeprefix(str(storage.as_path(location))) for f in listing}
+                listing = [f for f in listing if not re.search(self.foreign, inner[f], re.I)]
+                listing = [f for f in listing if re.search(self.own, inner[f], re.I)] or listing
+            elif len(listing) == 1 and self.single and ".tfrecords" not in listing[0].basename:
+                return Source(parts=[self.single(split, request.files.use(listing[0]))])
+            elif re.search(r"idx\d-ubyte", listing[0].basename) and len(listing) == 1:
+                listing = request.files.list(str(storage.as_path(location).parent))
+        for files in self._with_archives(request, listing):
+            for form in self.forms:
+                if source := form(Search(request, files, self.schema)):
+                    return source
+        raise self._not_found(request, location)
+
+    def _with_archives(self, request: Request, listing: Listing) -> Iterator[Listing]:
+        yield listing
+        for archive in matching(matching(listing, ARCHIVE), self.own):
+            yield request.files.unpack(archive)
+
+    def _not_found(self, request: Request, location: str | None, what: str = "") -> FedtfError:
+        names = ", ".join(download.name for download in DOWNLOADS[request.name])
+        return FedtfError(f"{location} does not hold {what}{request.name}. It comes as {names}.")

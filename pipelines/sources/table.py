@@ -1,0 +1,201 @@
+"""Parses chunks of a table whose columns' roles are known."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from fedtf.errors import FedtfError
+from fedtf.pipelines.columns import Coded, Column, numbered
+from fedtf.pipelines.sources.base import Block
+from fedtf.pipelines.sources.dialect import MISSING_NUMBER, MISSING_TEXT, BadQuotes, Dialect
+from fedtf.pipelines.sources.text import Chunk
+
+_EXACT_IN_FLOAT64 = 2**53
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One column of a file."""
+
+    position: int
+    name: str
+    is_text: bool = False
+    # For a published dataset, the only values that it may have.
+    choices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    dialect: Dialect
+    width: int
+    features: tuple[Cell, ...]
+    label: Cell
+    keys: dict[str, Cell]
+    fold_case: bool = False
+    may_round: bool = False
+
+    def starts_row(self, line: bytes) -> bool:
+        if b'"' not in line:
+            return line.count(self.dialect.separator.encode()) >= self.width - 1
+        try:
+            rows = self.dialect.rows(line.decode(errors="replace"))
+            return [len(cells) for _, cells in rows] == [self.width]
+        except BadQuotes:
+            return False
+
+    def parse(self, chunk: Chunk) -> Iterator[Block]:
+        cells = [*self.features, self.label, *self.keys.values()]
+        table = self._read(chunk, cells)
+        if not table.num_rows:
+            return iter(())
+
+        def place(row: int) -> str:
+            return chunk.place(next(islice(self.dialect.rows(chunk.text()), row, None))[0])
+
+        def column(cell: Cell) -> Column:
+            array = table[str(cell.position)]
+            if not cell.is_text:
+                return np.asarray(array.to_numpy())
+            coded = self._coded(array)
+            return _chosen(coded, cell, place) if cell.choices else coded
+
+        arrays, categories = table.columns[: len(self.features)], {}
+        for index, cell in enumerate(self.features):
+            if cell.is_text:
+                found = column(cell)
+                if isinstance(found, Coded):
+                    categories[index] = found.names
+                    found = np.where(found.codes < 0, np.nan, found.codes)
+                arrays[index] = pa.chunked_array([found])
+        matrix = pa.Table.from_arrays(arrays, table.column_names[: len(arrays)]).combine_chunks()
+        values = matrix.to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
+        keys = {name: column(cell) for name, cell in self.keys.items()}
+        large = {} if self.may_round else self._large_integers(chunk, values)
+        return iter([Block(values, column(self.label), place, keys, categories, large)])
+
+    def _read(self, chunk: Chunk, cells: list[Cell]) -> pa.Table:
+        """Arrow reads regular rows quickly. Others take Python's reader, which knows its line."""
+        content = chunk.content
+        types = {str(c.position): pa.string() if c.is_text else pa.float64() for c in cells}
+        separator = self.dialect.separator
+        try:
+            table = csv.read_csv(
+                pa.py_buffer(content),
+                csv.ReadOptions(
+                    column_names=list(map(str, range(self.width))),
+                    use_threads=False,
+                    block_size=len(content) + 1,
+                ),
+                csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=[pad + word for word in MISSING_NUMBER for pad in ("", " ")],
+                    decimal_point=self.dialect.decimal,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return self._read_with_care(chunk, cells)
+        # Arrow lets a stray quote swallow rows, and takes a row of empty cells for data.
+        doubtful_quotes = b'"' in content and (
+            table.num_rows != content.strip().count(b"\n") + 1
+            or content.count(b'"') % 2
+            or f'{separator} "'.encode() in content
+        )
+        first = table.column(0)
+        if pa.types.is_string(first.type):
+            may_be_empty = pc.any(pc.equal(pc.utf8_trim_whitespace(first), "")).as_py()
+        else:
+            may_be_empty = first.null_count
+        empty_row = rb'\n(?:[ \t]|"")*%b(?:[ \t\r]|""|%b)*(?![^\n])' % (
+            (re.escape(separator.encode()),) * 2
+        )
+        if doubtful_quotes or (may_be_empty and re.search(empty_row, b"\n" + content)):
+            return self._read_with_care(chunk, cells)
+        return table
+
+    def _read_with_care(self, chunk: Chunk, cells: list[Cell]) -> pa.Table:
+        try:
+            rows = list(self.dialect.rows(chunk.text()))
+        except BadQuotes as error:
+            raise FedtfError(
+                f"{chunk.place(error.line)}: a quote is not closed, or text follows it."
+            ) from None
+        for line, row in rows:
+            if len(row) < self.width or any(row[self.width :]):
+                cause = "Is the file complete" if len(row) < self.width else "Is a quote missing"
+                raise FedtfError(
+                    f"{chunk.place(line)}: expected {self.width} fields, found {len(row)}. {cause}?"
+                )
+        columns = {}
+        for cell in cells:
+            texts = [row[cell.position] for _, row in rows]
+            if cell.is_text:
+                columns[str(cell.position)] = pa.array(texts, pa.string())
+                continue
+            numbers = dict.fromkeys(MISSING_NUMBER, np.nan)
+            for (line, _), text in zip(rows, texts):
+                if text not in numbers:
+                    if (number := self.dialect.number(text)) is None:
+                        raise FedtfError(
+                            f"{chunk.place(line)}: {text[:40]!r} in column {cell.name!r} is not a "
+                            "number. Correct it, or name the column in --categorical or --drop."
+                        )
+                    numbers[text] = float(number)
+            columns[str(cell.position)] = pa.array([numbers[t] for t in texts], pa.float64())
+        return pa.table(columns)
+
+    def _coded(self, texts: pa.ChunkedArray) -> Coded:
+        encoded = texts.combine_chunks().dictionary_encode()
+        spellings = [
+            unicodedata.normalize("NFC", t.strip()) for t in encoded.dictionary.to_pylist()
+        ]
+        if self.fold_case:
+            spellings = [spelling.casefold() for spelling in spellings]
+        within = numbered(dict.fromkeys(s for s in spellings if s not in MISSING_TEXT))
+        codes = np.array([within.get(spelling, -1) for spelling in spellings], np.int32)
+        return Coded(tuple(within), codes[encoded.indices.to_numpy()])
+
+    def _large_integers(self, chunk: Chunk, values: np.ndarray) -> dict[int, np.ndarray]:
+        """Reads again, as integers, the columns in which float64 may have rounded some."""
+        reach = np.maximum(np.fmax.reduce(values), -np.fmin.reduce(values))
+        large = {}
+        for index in np.flatnonzero(reach >= _EXACT_IN_FLOAT64).tolist():
+            cell = self.features[index]
+            texts = self._read(chunk, [replace(cell, is_text=True)])
+            spelt = [self.dialect.number(text.strip()) or "0" for text in texts[0].to_pylist()]
+            rounded = [s for s in spelt if s.lstrip("+-").isdigit() and int(s) != float(s)]
+            if rounded:
+                try:
+                    large[index] = np.array(list(map(int, spelt)), np.int64)
+                except (ValueError, OverflowError):
+                    raise inexact(chunk.file, cell.name) from None
+        return large
+
+
+def inexact(where: object, column: str) -> FedtfError:
+    return FedtfError(
+        f"{where}: column {column!r} has whole numbers too large to store exactly beside the other "
+        "values. Name it in --drop or --categorical, or round it with --dtype float32."
+    )
+
+
+def _chosen(coded: Coded, cell: Cell, place: Callable[[int], str]) -> np.ndarray:
+    within = numbered(choice.casefold() for choice in cell.choices)
+    # Adult's test labels end in a full stop.
+    found = [within.get(name.casefold().removesuffix("."), -1.0) for name in coded.names]
+    codes = np.array([*found, np.nan])[coded.codes]
+    if (codes < 0).any():
+        row = int(np.argmax(codes < 0))
+        raise FedtfError(
+            f"{place(row)}: {coded.names[coded.codes[row]][:40]!r} is not a known {cell.name}. "
+            "For a changed table, convert it as csv."
+        )
+    return codes

@@ -1,0 +1,165 @@
+"""Cuts a text file into chunks of whole rows, in UTF-8, that can be parsed side by side."""
+
+import io
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import IO, Any, Protocol
+
+import charset_normalizer
+
+from fedtf.errors import FedtfError
+from fedtf.pipelines import limits
+from fedtf.pipelines.sources import base
+from fedtf.pipelines.sources.base import Block, Part
+from fedtf.pipelines.sources.files import SourceFile
+
+_HEAD_BYTES = 2**20
+_MOST_LINES_IN_A_ROW = 1000
+
+
+@dataclass(frozen=True)
+class Chunk:
+    content: bytes
+    file: SourceFile
+    # Only an error needs this, and it can mean reading the file again.
+    lines_before: Callable[[], int]
+
+    def place(self, line: int) -> str:
+        """Names one of the chunk's lines, counted from 0."""
+        return f"{self.file}, line {self.lines_before() + line + 1:,}"
+
+    def text(self) -> str:
+        try:
+            return self.content.decode()
+        except UnicodeDecodeError as error:
+            place = self.place(self.content.count(b"\n", 0, error.start))
+            raise FedtfError(f"{place}: this is not UTF-8. Save the file as UTF-8.") from None
+
+
+class Format(Protocol):
+    def starts_row(self, line: bytes) -> bool:
+        """Whether a chunk may begin here. It may not inside a quoted cell."""
+
+    def parse(self, chunk: Chunk) -> Iterator[Block]: ...
+
+
+@dataclass(frozen=True)
+class TextFile:
+    file: SourceFile
+    # None if the bytes can be parsed as they are.
+    transcode_from: str | None
+    packed: bool
+    mark_bytes: int  # of a byte-order mark that no decoder removes
+    head: str = field(repr=False)
+
+    @staticmethod
+    def open(file: SourceFile) -> "TextFile":
+        with file.open() as stream:
+            start = stream.read(_HEAD_BYTES)
+            start += stream.readline(limits.ROW_BYTES)
+        # An even length, so as not to cut a character of UTF-16.
+        sample = start[: len(start) // 2 * 2] if b"\0" in start else start
+        found = charset_normalizer.from_bytes(
+            sample,
+            cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"],
+            threshold=1.0,
+            preemptive_behaviour=False,
+        ).best()
+        head = re.sub("\r\n?", "\n", str(found or "").lstrip("\ufeff"))
+        if found is None or "\0" in head:
+            raise FedtfError(f"{file} is not text. Is it the right file, and the right format?")
+        if not head.strip():
+            raise FedtfError(f"{file} is empty. Is the download complete?")
+        as_it_is = found.encoding == "utf_8" and start.count(b"\r") <= start.count(b"\n")
+        encoding = "utf-8-sig" if found.encoding == "utf_8" else found.encoding
+        mark_bytes = 3 if as_it_is and found.bom else 0
+        return TextFile(file, None if as_it_is else encoding, file.is_packed(), mark_bytes, head)
+
+    def part(self, split: str, form: Format, skip_lines: int) -> Part:
+        """The rows after the first `skip_lines` lines."""
+        light = replace(self, head="")  # Workers are sent this.
+        if self.packed or self.transcode_from:
+            return Part(split, partial(light._read_through, form, skip_lines))
+        size = base.BLOCK_BYTES
+        pieces = -(-self.file.size // size)
+        return Part(split, partial(light._read_range, form, skip_lines, size), pieces)
+
+    def _read_range(self, form: Format, skip: int, size: int, piece: int) -> Iterator[Block]:
+        with self._open_at_rows(skip) as stream:
+            first = stream.tell()
+
+            def boundary(offset: int) -> int:
+                if offset <= first:
+                    return first
+                stream.seek(offset - 1)
+                return offset - 1 + len(self._rest_of_row(stream, form)[0])
+
+            start, stop = boundary(piece * size), boundary((piece + 1) * size)
+            stream.seek(start)
+            content = stream.read(max(stop - start, 0))
+        yield from form.parse(Chunk(content, self.file, partial(self._lines_before, start)))
+
+    def _read_through(self, form: Format, skip: int, _: int) -> Iterator[Block]:
+        """A stream has one reader, so threads parse its chunks while it unpacks the next."""
+        parsing: deque[Future[Iterator[Block]]] = deque()
+        lines, carried = skip, b""
+        with self._open_at_rows(skip) as stream, ThreadPoolExecutor(2) as pool:
+            while content := carried + stream.read(base.BLOCK_BYTES):
+                rest, carried = self._rest_of_row(stream, form)
+                chunk = Chunk(content + rest, self.file, partial(int, lines))
+                parsing.append(pool.submit(form.parse, chunk))
+                lines += chunk.content.count(b"\n")
+                if len(parsing) > 2:
+                    yield from parsing.popleft().result()
+            for blocks in parsing:
+                yield from blocks.result()
+
+    def _rest_of_row(self, stream: IO[bytes], form: Format) -> tuple[bytes, bytes]:
+        """The bytes up to the start of the next row, and that row's first line."""
+        rest = [self._line(stream)]
+        while (line := self._line(stream)) and len(rest) < _MOST_LINES_IN_A_ROW:
+            if form.starts_row(line):
+                break
+            rest.append(line)
+        return b"".join(rest), line
+
+    def _line(self, stream: IO[bytes]) -> bytes:
+        line = stream.readline(limits.ROW_BYTES)
+        if len(line) >= limits.ROW_BYTES:
+            raise FedtfError(f"{self.file} has a line past the limit of 64 MiB.")
+        return line
+
+    @contextmanager
+    def _open_at_rows(self, skip: int) -> Iterator[Any]:
+        with self.file.open() as raw:
+            stream: Any = _Utf8(raw, self.transcode_from) if self.transcode_from else raw
+            try:
+                stream.read(self.mark_bytes)
+                for _ in range(skip):
+                    self._line(stream)
+                yield stream
+            except UnicodeError as error:
+                raise FedtfError(f"{self.file}: {error}. Save the file as UTF-8.") from None
+
+    def _lines_before(self, offset: int) -> int:
+        with self.file.open() as stream:
+            sizes = (min(2**22, offset - start) for start in range(0, offset, 2**22))
+            return sum(stream.read(size).count(b"\n") for size in sizes)
+
+
+class _Utf8:
+    """Reads text in any encoding, with any line ends, as UTF-8."""
+
+    def __init__(self, raw: IO[bytes], encoding: str) -> None:
+        self._text = io.TextIOWrapper(raw, encoding)
+
+    def read(self, size: int) -> bytes:
+        return self._text.read(size).encode()
+
+    def readline(self, size: int) -> bytes:
+        return self._text.readline(size).encode()

@@ -1,0 +1,91 @@
+"""Any TensorFlow Datasets dataset whose supervised keys have fixed shapes."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedtf.errors import FedtfError
+from fedtf.pipelines.columns import column_of
+from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
+from fedtf.pipelines.sources.download import few_retries
+from fedtf.records import storage
+from fedtf.records.schema import SPLITS
+
+
+def tfds(request: Request) -> Source:
+    """`--source` is TFDS's data folder, or the folder of one prepared dataset."""
+    import tensorflow_datasets
+
+    name, location = request.name.removeprefix("tfds:"), request.location
+    if location and (storage.as_path(location) / "dataset_info.json").exists():
+        return prepared(request, location)
+    try:
+        with few_retries():
+            builder = tensorflow_datasets.builder(name, data_dir=location)
+            if not builder.is_prepared():
+                builder.download_and_prepare()
+    except Exception as error:  # Each builder has errors of its own.
+        raise FedtfError(
+            f"TFDS could not provide {name!r}: {str(error).strip().partition(chr(10))[0]} "
+            "Prepare it with `tfds build`, and pass TFDS's folder as --source."
+        ) from None
+    return prepared(request, str(builder.data_dir))
+
+
+def prepared(request: Request, folder: str) -> Source:
+    import tensorflow_datasets
+
+    info = tensorflow_datasets.builder_from_directory(folder).info
+    keys = info.supervised_keys
+    if not keys or len(keys) != 2 or not all(isinstance(key, str) for key in keys):
+        raise FedtfError(f"{info.name} has no supervised keys that name one input and one label.")
+    x, y = keys[0], request.values.label or keys[1]
+    if y not in info.features:
+        raise FedtfError(f"{info.name} has no feature {y!r}: {', '.join(info.features.keys())}.")
+    values, label = info.features[x], info.features[y]
+    if not isinstance(values.shape, tuple) or None in values.shape or label.shape != ():
+        raise FedtfError(
+            f"{info.name}: {x} must have one fixed shape and {y} one value, and their shapes are "
+            f"{values.shape} and {label.shape}."
+        )
+    if np.dtype(values.np_dtype).kind not in "biuf":
+        raise FedtfError(f"{info.name}: {x} must hold numbers.")
+    for file in request.files.list(folder):
+        if file.basename == "dataset_info.json":
+            request.files.use(file)
+    owners = [key for key in request.owner_columns if key in info.features]
+    step = rows_per_block(math.prod(values.shape) * np.dtype(values.np_dtype).itemsize)
+    splits = [split for split in SPLITS if split in info.splits]
+    names = tuple(getattr(label, "names", ()))
+    return Source(
+        parts=[Part(split, partial(_read, folder, split, x, y, owners, step)) for split in splits],
+        schema={"class_names": names} if names else {},
+        needs_tensorflow=True,
+        notes=tuple(f"Left out TFDS's split {s!r}." for s in info.splits if s not in splits),
+    )
+
+
+def _read(
+    folder: str, split: str, x: str, y: str, owners: list[str], step: int, _: int
+) -> Iterator[Block]:
+    import tensorflow_datasets
+
+    builder = tensorflow_datasets.builder_from_directory(folder)
+    # One file after another, so that a row's number is its place in the split.
+    config = tensorflow_datasets.ReadConfig(interleave_cycle_length=1, try_autocache=False)
+    rows = builder.as_dataset(split=split, read_config=config, shuffle_files=False)
+    wanted = rows.map(lambda row: {key: row[key] for key in (x, y, *owners)})
+    for index, batch in enumerate(wanted.batch(step).as_numpy_iterator()):
+        keys = {key: _column(batch[key]) for key in owners}
+        yield Block(
+            batch[x], _column(batch[y]), row_places(f"{folder}, {split}", index * step), keys
+        )
+
+
+def _column(array: np.ndarray) -> Any:
+    return column_of(
+        np.array([text.decode() for text in array]) if array.dtype == object else array
+    )

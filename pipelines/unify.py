@@ -1,0 +1,172 @@
+"""Joins what the scan found, block by block, into one pool of rows and one schema."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedtf.errors import FedtfError
+from fedtf.pipelines import columns, limits
+from fedtf.pipelines.columns import Coded
+from fedtf.pipelines.options import Values
+from fedtf.pipelines.pool import Pool
+from fedtf.pipelines.scan import BlockId, Scanned, narrowest, read_staged
+from fedtf.pipelines.sources.base import Source
+from fedtf.pipelines.sources.table import inexact
+from fedtf.records.schema import SPLITS, Schema
+
+
+def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
+    data_rows: dict[str, int] = {}
+    rows = []
+    for block in blocks:
+        first = data_rows.get(block.split, 0)
+        rows.append(first + (np.arange(block.data_rows) if block.kept is None else block.kept))
+        data_rows[block.split] = first + block.data_rows
+    for part in source.parts:
+        if part.split not in data_rows:
+            raise FedtfError(f"The source's {part.split} split has no rows. Is it complete?")
+    sizes = list(map(len, rows))
+    if not sum(sizes):
+        raise FedtfError("Every row has a missing value. Drop the emptiest columns with --drop.")
+    labels, class_names = _labels(columns.join([b.labels for b in blocks]), source, values)
+    keys = {name: columns.join([block.keys[name] for block in blocks]) for name in blocks[0].keys}
+    for name, key in keys.items():
+        if isinstance(key, Coded):
+            _check_letter_case(f"Column {name!r}", key.names, values)
+    return Pool(
+        origin=np.repeat(np.array([SPLITS.index(block.split) for block in blocks], np.int8), sizes),
+        rows=np.concatenate(rows),
+        labels=labels,
+        class_names=class_names,
+        keys=keys,
+        data_rows=data_rows,
+    )
+
+
+def _labels(
+    labels: columns.Column, source: Source, values: Values
+) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    if isinstance(labels, Coded):
+        if values.task == "regression":
+            raise FedtfError(f"Regression needs numbers, and one label is {labels.names[-1]!r}.")
+        if source.from_text:
+            _check_letter_case("The label", labels.names, values)
+    elif values.task == "regression" or not (values.task or columns.is_whole(labels)):
+        return labels.astype(np.float64), None
+    elif "class_names" in source.schema:
+        return labels.astype(np.int32), source.schema["class_names"]
+    elif source.from_text and np.abs(labels).max() >= 2**53:
+        raise FedtfError("The labels are too large to tell apart. Name them in --categorical.")
+    coded = columns.as_ids(labels)
+    if len(coded.names) > limits.CLASSES:
+        raise FedtfError(
+            f"The label has {len(coded.names):,} values, past the limit of {limits.CLASSES:,} "
+            "classes. If it is a quantity, pass --task regression."
+        )
+    return coded.codes, coded.names
+
+
+def schema_of(blocks: Sequence[Scanned], source: Source, values: Values, pool: Pool) -> Schema:
+    shape = blocks[0].shape
+    if blocks[0].first_index is not None:
+        shape = (max(b.shape[0] + (b.first_index or 0) for b in blocks) - _first_index(blocks),)
+    elif other := next((block for block in blocks if block.shape != shape), None):
+        raise FedtfError(
+            f"Rows have the shape {shape}, but {other.shape} in the {other.split} split."
+        )
+    types = [np.dtype(block.dtype) for block in blocks]
+    known = {"shape": shape, **source.schema, "class_names": pool.class_names}
+    if blocks[0].categories:
+        known["categories"] = _categories(blocks, source, values)
+        types.append(narrowest(np.array([float(max(map(len, known["categories"])))])))
+    if any(block.gaps for block in blocks):
+        types.append(np.dtype(np.float64 if source.from_text else np.float32))
+        known.pop("dtype", None)
+    dtype = np.result_type(*types)
+    for block in blocks:
+        if block.large_column and dtype != np.int64:
+            raise inexact("The source", block.large_column)
+    return Schema(**{**known, "dtype": values.dtype or known.get("dtype", dtype.name)})
+
+
+def _first_index(blocks: Sequence[Scanned]) -> int:
+    """Sparse rows count from 1, unless any of them has an index 0."""
+    return min(block.first_index or 0 for block in blocks)
+
+
+def _categories(
+    blocks: Sequence[Scanned], source: Source, values: Values
+) -> tuple[tuple[str, ...], ...]:
+    found, rows = [], sum(block.data_rows for block in blocks)
+    for at, column in enumerate(source.schema["column_names"]):
+        names = {name for block in blocks for name in block.categories.get(at, ())}
+        if at not in source.vouched and len(names) > max(rows / 2, min(rows - 1, 9), 4):
+            raise FedtfError(
+                f"Column {column!r} has {len(names):,} different values in {rows:,} rows, like "
+                "names, dates or identifiers. Name it in --drop, or in --categorical to keep it."
+            )
+        found.append(columns.sorted_names(names))
+        _check_letter_case(f"Column {column!r}", found[-1], values)
+    return tuple(found)
+
+
+def _check_letter_case(what: str, names: Sequence[str], values: Values) -> None:
+    first: dict[str, str] = {}
+    for name in () if values.letter_case else names:
+        if first.setdefault(name.casefold(), name) != name:
+            raise FedtfError(
+                f"{what} has both {first[name.casefold()]!r} and {name!r}. Pass --letter-case fold "
+                "if they are the same, or --letter-case keep if they differ."
+            )
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A staged block, and what turns its values into the schema's."""
+
+    id: BlockId
+    dtype: str
+    shape: tuple[int, ...]
+    left_margin: int
+    # For each text column, the schema's code for each of the block's own.
+    codes: dict[int, np.ndarray]
+    # What each column's missing values become, if the block has any.
+    fills: np.ndarray | None = None
+
+    def reader(self, scratch: Path, size: int, dtype: str) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from rows of the block to their values, `size` wide."""
+        staged = read_staged(scratch, self.id, self.dtype, self.shape)
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            own = staged[rows]
+            values = own.astype(dtype, copy=False)
+            for at, codes in self.codes.items():
+                # A missing value's code is -1, and stays missing.
+                values[:, at] = np.append(codes, np.nan)[
+                    np.nan_to_num(own[:, at], nan=-1).astype(int)
+                ]
+            if values.shape[1] < size:
+                right_margin = size - self.left_margin - values.shape[1]
+                values = np.pad(values, [(0, 0), (self.left_margin, right_margin)])
+            if self.fills is not None:
+                np.copyto(values, self.fills, where=np.isnan(values), casting="same_kind")
+            return values
+
+        return read
+
+
+def staged_blocks(blocks: Sequence[Scanned], schema: Schema) -> list[Staged]:
+    within = [columns.numbered(names) for names in schema.categories or ()]
+    first = _first_index(blocks)
+    return [
+        Staged(
+            block.id,
+            block.dtype,
+            block.shape,
+            (block.first_index or 0) - first,
+            {at: columns.positions(names, within[at]) for at, names in block.categories.items()},
+        )
+        for block in blocks
+    ]
