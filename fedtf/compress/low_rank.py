@@ -1,0 +1,71 @@
+"""A compressor that sends two thin factors of a matrix."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from fedtf.compress.base import Compressor, Payload
+from fedtf.errors import whole_number
+from fedtf.ops import randomness
+from fedtf.ops.fused import dimensions, fused, traced, trimmed
+from fedtf.ops.tensors import widened
+
+
+@dataclass(frozen=True)
+class PowerSGD(Compressor):
+    """The projection on a subspace that power iteration finds (Vogels et al., 2019).
+
+    A tensor is a matrix whose columns are its last axis. One that its factors would not shrink, as
+    a bias, is sent whole. Each call starts from its seed, not from the last call's factors; more
+    `iterations` make up for that.
+    """
+
+    rank: int = 1
+    iterations: int = 1
+
+    is_random = True
+
+    def __post_init__(self) -> None:
+        whole_number("rank", self.rank, 1)
+        whole_number("iterations", self.iterations, 1)
+
+    def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
+        devices, *shape = dimensions(x)
+        rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
+        if len(shape) < 2:
+            return {"values": x}
+        factor_bytes = self.rank * (rows + columns) * max(x.dtype.size, 4)
+        if not tf.is_tensor(factor_bytes) and factor_bytes >= rows * columns * x.dtype.size:
+            return {"values": x}
+        blank = tf.zeros([self.rank, columns], tf.int8)
+        start = trimmed(fused(_centred_noise, (), [blank], [key]), columns)
+        matrices = tf.reshape(x, [devices, rows, columns])
+        left, right = traced(_factors, (self.iterations,), [matrices, start])
+        return {"left": left, "right": right}
+
+    def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
+        if "values" in payload:
+            return payload["values"]
+        return tf.cast(tf.matmul(payload["left"], payload["right"]), dtype)
+
+
+def _centred_noise(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+    rank, columns = tf.unstack(tf.shape(blank))
+    return randomness.uniform(key, columns, tf.range(rank)[:, None]) - 0.5
+
+
+def _factors(iterations: int, matrices: tf.Tensor, start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    matrices = widened(matrices)
+    right = tf.cast(start, matrices.dtype)
+    for _ in range(iterations):
+        left = tf.linalg.qr(_levelled(tf.matmul(matrices, _levelled(right), transpose_b=True))).q
+        right = tf.matmul(left, matrices, transpose_a=True)
+    return left, right
+
+
+def _levelled(matrices: tf.Tensor) -> tf.Tensor:
+    """Scaled to at most 1, so that products and norms neither overflow nor vanish."""
+    largest = tf.reduce_max(tf.abs(matrices), (-2, -1), keepdims=True)
+    return tf.math.divide_no_nan(matrices, largest)

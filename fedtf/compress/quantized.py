@@ -1,0 +1,143 @@
+"""Compressors that send every value in a few bits, with one scale."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from fedtf.compress.base import Compressor, Payload
+from fedtf.errors import whole_number
+from fedtf.ops import randomness
+from fedtf.ops.fused import dimensions, fused, trimmed
+from fedtf.ops.tensors import by_device, widened
+
+
+@dataclass(frozen=True)
+class QSGD(Compressor):
+    """Rounds each |x| / ‖x‖₂ to a multiple of 1 / levels, without bias (Alistarh et al., 2017).
+
+    A value takes ⌈log₂(2·levels + 1)⌉ bits. If any is not finite, none of the result is.
+
+    >>> QSGD(levels=5)([3.0, -4.0], seed=0).numpy().tolist()
+    [3.0, -4.0]
+    """
+
+    levels: int = 64
+
+    is_random = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "levels", whole_number("levels", self.levels, 1, 2**15 - 1))
+
+    @property
+    def _bits(self) -> int:
+        return (2 * self.levels).bit_length()
+
+    def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
+        rows = by_device(x)
+        codes, step = fused(QSGD._packed, (self,), [rows], [key])
+        return {"codes": trimmed(codes, _bytes_for(dimensions(rows)[1], self._bits)), "step": step}
+
+    def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
+        values = fused(QSGD._unpacked, (self, dtype), [payload["codes"]], [payload["step"]])
+        return trimmed(values, math.prod(shape[1:]))
+
+    def _packed(self, rows: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        devices, size = tf.unstack(tf.shape(rows))
+        wide, unit = _safe_to_add(rows)
+        root = tf.sqrt(tf.reduce_sum(wide * wide, 1, keepdims=True))
+        steps = tf.cast(
+            wide * tf.math.divide_no_nan(tf.cast(self.levels, tf.float64), root), tf.float32
+        )
+        draws = randomness.uniform(key, size, tf.range(devices)[:, None])
+        floor = tf.floor(steps)
+        level = tf.cast(floor, tf.int32) + tf.cast(draws < steps - floor, tf.int32)
+        codes = tf.clip_by_value(level, -self.levels, self.levels) + self.levels
+        return _pack_bits(codes, self._bits), root / self.levels * unit
+
+    def _unpacked(self, dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        values = tf.cast(_unpack_bits(codes, self._bits) - self.levels, tf.float64) * step
+        # Rounding up must not take a finite value to infinity.
+        most = tf.where(tf.math.is_finite(step), tf.constant(float(dtype.max), tf.float64), step)
+        return tf.cast(tf.where(tf.abs(values) > most, tf.sign(values) * most, values), dtype)
+
+
+@dataclass(frozen=True)
+class Sign(Compressor):
+    """One bit a value, scaled by the mean magnitude (Karimireddy et al., 2019). 0 is positive.
+
+    >>> Sign()([1.0, -3.0]).numpy().tolist()
+    [2.0, -2.0]
+    """
+
+    def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
+        rows = by_device(x)
+        size = dimensions(rows)[1]
+        signs, scale = fused(_packed_signs, (), [rows], [tf.cast(size, tf.float64)])
+        return {"signs": trimmed(signs, _bytes_for(size, 1)), "scale": scale}
+
+    def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
+        values = fused(_unpacked_signs, (dtype,), [payload["signs"]], [payload["scale"]])
+        return trimmed(values, math.prod(shape[1:]))
+
+
+def _packed_signs(rows: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    wide, unit = _safe_to_add(rows)
+    mean = tf.reduce_sum(tf.abs(wide), 1, keepdims=True) / tf.maximum(size, 1) * unit
+    return _pack_bits(tf.cast(rows < 0, tf.int32), 1), tf.cast(mean, widened(rows).dtype)
+
+
+def _unpacked_signs(dtype: tf.DType, signs: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.where(_unpack_bits(signs, 1) == 1, -scale, scale), dtype)
+
+
+def _safe_to_add(rows: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """The rows as float64 multiples of a unit, whose squares neither overflow nor vanish."""
+    if rows.dtype != tf.float64:
+        return tf.cast(rows, tf.float64), 1.0
+    largest = tf.reduce_max(tf.abs(rows), 1, keepdims=True)
+    one = tf.ones_like(largest)
+    unit = tf.where(
+        largest > 2.0**400, one * 2.0**600, tf.where(largest < 2.0**-400, one * 2.0**-600, one)
+    )
+    return rows / unit, unit
+
+
+# Codes are packed in the smallest groups that fill whole bytes, lowest bits first.
+
+
+def _group(bits: int) -> tuple[int, int]:
+    """How many codes a group holds, and how many bytes."""
+    return 8 // math.gcd(bits, 8), bits // math.gcd(bits, 8)
+
+
+def _bytes_for(size: Any, bits: int) -> Any:
+    codes, group_bytes = _group(bits)
+    return -(-size // codes) * group_bytes
+
+
+def _pack_bits(codes: tf.Tensor, bits: int) -> tf.Tensor:
+    return tf.cast(_regrouped(codes, bits, 8, *_group(bits)), tf.uint8)
+
+
+def _unpack_bits(packed: tf.Tensor, bits: int) -> tf.Tensor:
+    return _regrouped(tf.cast(packed, tf.int32), 8, bits, *_group(bits)[::-1])
+
+
+def _regrouped(numbers: tf.Tensor, old: int, new: int, old_count: int, new_count: int) -> tf.Tensor:
+    """Each `old_count` numbers of `old` bits as `new_count` numbers of `new` bits."""
+    if old == new:
+        return numbers
+    devices, size = tf.unstack(tf.shape(numbers))
+    groups = -(-size // old_count)
+    padded = tf.pad(numbers, [[0, 0], [0, groups * old_count - size]])
+    # How far each old number lies above each new one. Those that do not overlap it shift away.
+    offsets = tf.range(old_count) * old - tf.range(new_count)[:, None] * new
+    parts = tf.bitwise.right_shift(
+        tf.bitwise.left_shift(
+            tf.reshape(padded, [devices, groups, 1, old_count]), tf.clip_by_value(offsets, 0, new)
+        ),
+        tf.clip_by_value(-offsets, 0, old),
+    )
+    return tf.reshape(tf.reduce_sum(parts & (2**new - 1), 3), [devices, groups * new_count])

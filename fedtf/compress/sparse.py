@@ -1,0 +1,157 @@
+"""Compressors that send a few values, with their indices."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fedtf.compress.base import Compressor, Payload
+from fedtf.errors import FedtfError, whole_number
+from fedtf.ops import randomness
+from fedtf.ops.fused import dimensions, fused, traced, trimmed
+from fedtf.ops.tensors import by_device, widened
+
+_LONG_ROW = 2**15
+_SAMPLE = 2**13
+
+
+@dataclass(frozen=True)
+class _Sparse(Compressor):
+    k: int | None = None
+    fraction: float | None = None
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        if (self.k is None) == (self.fraction is None):
+            raise FedtfError(f"{type(self).__name__} takes either k= or fraction=.")
+        if self.k is not None:
+            whole_number("k", self.k, 1)
+        elif not 0 < (self.fraction or 0) <= 1:
+            raise FedtfError(f"fraction must be above 0 and at most 1, not {self.fraction!r}.")
+
+    def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+        """`k` values and their indices, from each of `[devices, rows, values]`."""
+        raise NotImplementedError
+
+    def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
+        if self.axis is None:
+            lined_up = by_device(x)
+        else:
+            lined_up = tf.transpose(x, self._axis_last(x.shape.rank))
+        devices, *others, size = dimensions(lined_up)
+        k = self._count(size)
+        chosen = self.choose(tf.reshape(lined_up, [devices, math.prod(others), size]), k, key)
+        values, indices = (tf.reshape(part, [devices, *others, k]) for part in chosen)
+        if self.axis is not None:
+            back = np.argsort(self._axis_last(x.shape.rank))
+            values, indices = tf.transpose(values, back), tf.transpose(indices, back)
+        return {"values": values, "indices": indices}
+
+    def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
+        indices = payload["indices"]
+        if self.axis is None:
+            before, size, after = shape[0], math.prod(shape[1:]), 1
+        else:
+            axis = self._axis_last(len(shape))[-1]
+            before, size, after = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+        if tf.is_tensor(before * after) or before * after != 1:
+            indices = tf.reshape(indices, [before, self._count(size), after])
+            indices = (tf.range(before)[:, None, None] * size + indices) * after + tf.range(after)
+        values = tf.reshape(payload["values"], [-1])
+        return tf.scatter_nd(tf.reshape(indices, [-1, 1]), values, [before * size * after])
+
+    def _count(self, size: Any) -> Any:
+        if not tf.is_tensor(size):
+            return min(size, self.k or max(1, round(size * self.fraction)))
+        share = tf.cast(tf.round(tf.cast(size, tf.float64) * (self.fraction or 0)), tf.int32)
+        return tf.minimum(size, min(self.k, 2**31 - 1) if self.k else tf.maximum(1, share))
+
+    def _axis_last(self, rank: int) -> list[int]:
+        """The order of axes that puts ours last. `axis` counts within one device's tensor."""
+        axis = 1 + whole_number("axis", self.axis, 1 - rank, rank - 2) % (rank - 1)
+        return [other for other in range(rank) if other != axis] + [axis]
+
+
+@dataclass(frozen=True)
+class TopK(_Sparse):
+    """The k values of largest magnitude, of the whole tensor or along `axis` (Stich et al., 2018).
+
+    Of equal magnitudes the first is kept. NaN counts as the largest, so it stays visible.
+
+    >>> TopK(k=2)([1.0, -3.0, 2.0, 2.0]).numpy().tolist()
+    [0.0, -3.0, 2.0, 0.0]
+    """
+
+    def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+        indices = _largest(rows, k)
+        return tf.gather(rows, indices, batch_dims=2), indices
+
+
+@dataclass(frozen=True)
+class RandomK(_Sparse):
+    """k random values. One seed picks the same indices on every device.
+
+    It does not rescale, unless `rescale` is set: then the values are multiplied by size / k, which
+    makes it unbiased. If any value is not finite, all that is sent is NaN.
+    """
+
+    rescale: bool = field(default=False, kw_only=True)
+
+    is_random = True
+
+    def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+        devices, count, size = dimensions(rows)
+        lots = trimmed(fused(_lots, (), [tf.zeros([count, size], tf.int8)], [key]), size)
+        indices = tf.broadcast_to(_largest(lots[None], k), [devices, count, k])
+        values = widened(tf.gather(rows, indices, batch_dims=2))
+        if self.rescale:
+            values *= tf.cast(size, values.dtype) / tf.cast(k, values.dtype)
+        finite = tf.reduce_all(tf.math.is_finite(rows), 2, keepdims=True)
+        return tf.cast(tf.where(finite, values, np.nan), rows.dtype), indices
+
+
+def _lots(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+    count, size = tf.unstack(tf.shape(blank))
+    return tf.bitcast(randomness.words(key, size, tf.range(count)[:, None]), tf.int32)
+
+
+def _magnitudes(x: tf.Tensor) -> tf.Tensor:
+    """Integers in the order of the floats' magnitudes, with NaN above infinity."""
+    if x.dtype.is_integer:
+        return x
+    integer = tf.int64 if x.dtype == tf.float64 else tf.int32
+    return tf.bitcast(widened(x), integer) & integer.max
+
+
+def _largest(rows: tf.Tensor, k: Any) -> tf.Tensor:
+    """The indices of each row's k largest magnitudes, largest first."""
+    size = rows.shape[-1]
+    is_short = size is None or size < _LONG_ROW or 4 * k > size
+    # XLA has no use for the shortcut, whose shapes depend on the values.
+    if is_short or tf.__internal__.get_enclosing_xla_context():
+        return tf.math.top_k(_magnitudes(rows), k).indices
+    if rows.shape[:2] == [1, 1]:
+        return traced(_largest_of_long, (), [tf.reshape(rows, [-1]), tf.constant(k)])[None, None]
+    found = traced(_largest_of_each, (), [tf.reshape(rows, [-1, size]), tf.constant(k)])
+    return tf.reshape(found, [*dimensions(rows)[:2], k])
+
+
+def _largest_of_each(rows: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
+    return tf.map_fn(lambda row: _largest_of_long(row, k), rows, fn_output_signature=tf.int32)
+
+
+def _largest_of_long(row: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
+    """Sorts only the values above a threshold that a sample suggests, if they are enough."""
+    size = tf.size(row)
+    # Steps of the golden ratio, which no layout of a weight matrix lines up with.
+    spots = (np.arange(_SAMPLE) * 0.6180339887498949) % 1 * tf.cast(size, tf.float64)
+    sample = _magnitudes(tf.gather(row, tf.cast(spots, tf.int32)))
+    expected = tf.cast(k / size * _SAMPLE, tf.float32)
+    depth = tf.cast(expected + 4 * tf.sqrt(expected) + 4, tf.int32)
+    threshold = tf.math.top_k(sample, depth).values[-1]
+    candidates = tf.cast(tf.where(_magnitudes(row) >= threshold)[:, 0], tf.int32)
+    candidates = tf.cond(tf.size(candidates) >= k, lambda: candidates, lambda: tf.range(size))
+    best = tf.math.top_k(_magnitudes(tf.gather(row, candidates)), k).indices
+    return tf.gather(candidates, best)

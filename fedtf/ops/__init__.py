@@ -1,0 +1,1 @@
+"""What the TensorFlow operations share: fused kernels, randomness, nests and checks."""

@@ -1,0 +1,98 @@
+"""Runs a kernel as one XLA computation, without compiling it again for every new size."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+# Each doubling of size gets at most four compilations: three exact sizes, which need no copy, and
+# the power of two above them, to which all other sizes are padded.
+_EXACT_SIZES = 3
+_SMALLEST = 256
+_exact: dict[Hashable, set[int]] = defaultdict(set)
+
+
+def fused(
+    kernel: Callable[..., Any],
+    constants: tuple[Hashable, ...],
+    arrays: Sequence[tf.Tensor],
+    others: Sequence[tf.Tensor] = (),
+    filler: int = 0,
+) -> Any:
+    """`kernel(*constants, *arrays, *others)`, with `filler` added along the arrays' last axis.
+
+    The caller cuts the results back to size, with `trimmed`.
+    """
+    specs = _specs([*arrays, *others])
+    size = arrays[0].shape[-1]
+    if size is None:
+        size = tf.shape(arrays[0])[-1]
+        ceiling = tf.constant([2**power for power in range(8, 31)] + [2**31 - 1])
+        margin = tf.reduce_min(tf.where(ceiling >= size, ceiling, ceiling[-1])) - size
+    else:
+        ceiling = max(_SMALLEST, 1 << (size - 1).bit_length())
+        known = _exact[kernel, constants, specs, ceiling]
+        if size > _SMALLEST and len(known) < _EXACT_SIZES:
+            known.add(size)
+        margin = 0 if size in known else ceiling - size
+    if tf.is_tensor(margin) or margin:
+        margins = [[0, 0]] * (arrays[0].shape.rank - 1) + [[0, margin]]
+        arrays = [tf.pad(array, margins, constant_values=filler) for array in arrays]
+    return _function(kernel, constants, specs, True)(*arrays, *others)
+
+
+def traced(
+    kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
+) -> Any:
+    """`kernel(*constants, *tensors)`; when called eagerly, as one graph that serves all sizes."""
+    if tf.executing_eagerly():
+        return _function(kernel, constants, _specs(tensors), False)(*tensors)
+    return kernel(*constants, *tensors)
+
+
+def _specs(tensors: Sequence[tf.Tensor]) -> tuple[tuple[int, tf.DType], ...]:
+    return tuple((tensor.shape.rank, tensor.dtype) for tensor in tensors)
+
+
+@functools.lru_cache(maxsize=512)
+def _function(
+    kernel: Callable[..., Any],
+    constants: tuple[Hashable, ...],
+    specs: tuple[tuple[int, tf.DType], ...],
+    jit: bool,
+) -> Any:
+    """The kernel traced once. A concrete function is also quicker to call."""
+
+    def bound(*tensors: tf.Tensor) -> Any:
+        return kernel(*constants, *tensors)
+
+    signature = [tf.TensorSpec([None] * rank, dtype) for rank, dtype in specs]
+    with tf.init_scope():
+        function = tf.function(bound, jit_compile=jit or None, autograph=False)
+        return function.get_concrete_function(*signature)
+
+
+def trimmed(array: tf.Tensor, size: int | tf.Tensor) -> tf.Tensor:
+    """The first `size` entries of the last axis."""
+    if not tf.is_tensor(size) and array.shape[-1] == size:
+        return array
+    rank = array.shape.rank
+    return tf.slice(array, [0] * rank, [-1] * (rank - 1) + [size])
+
+
+def dimensions(tensor: tf.Tensor) -> list[Any]:
+    """The shape, as ints where it is known and as tensors where it is not."""
+    static = tensor.shape.as_list()
+    dynamic = tf.shape(tensor) if None in static else None
+    return [dynamic[axis] if size is None else size for axis, size in enumerate(static)]
+
+
+def shaped_like(flat: tf.Tensor, model: tf.Tensor) -> tf.Tensor:
+    """The start of `flat`, in the shape of `model`."""
+    if model.shape.is_fully_defined():
+        return tf.reshape(trimmed(flat, model.shape.num_elements()), model.shape)
+    result = tf.reshape(trimmed(flat, tf.size(model)), tf.shape(model))
+    result.set_shape(model.shape)
+    return result

@@ -1,0 +1,77 @@
+"""Random bits as a hash of the seed and a counter.
+
+TensorFlow's own generators give other numbers under XLA than outside it, and are several times
+slower there. This one is for simulation, not for secrets.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fedtf.errors import FedtfError
+
+Seed = int | tuple[Any, Any] | list[Any] | tf.Tensor
+
+
+def as_key(seed: Seed | None, stream: int = 0) -> tf.Tensor:
+    """Three int64s: the seed as a pair, and which of its independent streams to draw from."""
+    parts = list(seed) if isinstance(seed, tuple | list) else [seed]
+    wrong = FedtfError(f"seed= must be an integer or a pair of integers, not {seed!r}.")
+    if not any(map(tf.is_tensor, parts)):
+        numbers = np.ravel(np.array(parts, object)).tolist()
+        if len(numbers) not in (1, 2) or not all(isinstance(n, int | np.integer) for n in numbers):
+            raise wrong
+        pair = [(int(number) + 2**63) % 2**64 - 2**63 for number in (*numbers, 0)[:2]]
+        return tf.constant([*pair, stream], tf.int64)
+    tensors = [tf.reshape(part, [-1]) for part in parts]
+    count = sum(tensor.shape[0] or 2 for tensor in tensors)
+    if count > 2 or not all(tensor.dtype.is_integer for tensor in tensors):
+        raise wrong
+    rest = tf.constant([0, stream][count - 1 :], tf.int64)
+    return tf.concat([*(tf.cast(tensor, tf.int64) for tensor in tensors), rest], 0)
+
+
+def words(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
+    """`size` different uint32s for each of `lanes`, a number or a column of numbers."""
+    state = tf.constant(0, tf.uint64)
+    for part in (key[0], key[1], key[2], tf.cast(lanes, tf.int64)):
+        state = _mix64(state + tf.bitcast(part, tf.uint64))
+    low, high = tf.cast(state, tf.uint32), tf.cast(_shifted(state, 32), tf.uint32)
+    counter = tf.bitcast(tf.range(size, dtype=tf.int32), tf.uint32)
+    return _mix32(_mix32(counter + low) ^ high)
+
+
+def uniform(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
+    """Floats in (0, 1)."""
+    steps = tf.bitcast(_shifted(words(key, size, lanes), 9), tf.int32)
+    return (tf.cast(steps, tf.float32) + 0.5) * 2.0**-23
+
+
+def integers(key: tf.Tensor, size: Any, bits: int, lane: int = 0) -> tf.Tensor:
+    """int64s of `bits` bits, up to 63."""
+    if bits <= 32:
+        return tf.cast(_shifted(words(key, size, 2 * lane), 32 - bits), tf.int64)
+    high = tf.cast(_shifted(words(key, size, 2 * lane + 1), 64 - bits), tf.int64)
+    return high * 2**32 + integers(key, size, 32, lane)
+
+
+def _shifted(number: tf.Tensor, bits: int) -> tf.Tensor:
+    return tf.bitwise.right_shift(number, tf.constant(bits, number.dtype))
+
+
+def _mix(number: tf.Tensor, shifts: tuple[int, ...], factors: tuple[int, ...]) -> tf.Tensor:
+    for shift, factor in zip(shifts, factors):
+        number = (number ^ _shifted(number, shift)) * tf.constant(factor, number.dtype)
+    return number ^ _shifted(number, shifts[-1])
+
+
+def _mix64(number: tf.Tensor) -> tf.Tensor:
+    """One step of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    number += tf.constant(0x9E3779B97F4A7C15, tf.uint64)
+    return _mix(number, (30, 27, 31), (0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+
+
+def _mix32(number: tf.Tensor) -> tf.Tensor:
+    """Wellons's lowbias32."""
+    return _mix(number, (16, 15, 16), (0x7FEB352D, 0x846CA68B))

@@ -1,0 +1,252 @@
+"""Exact arithmetic modulo a prime."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fedtf.errors import FedtfError, whole_number
+from fedtf.ops import randomness
+from fedtf.ops.fused import dimensions, fused, shaped_like, traced
+from fedtf.ops.randomness import Seed
+from fedtf.ops.tensors import as_tensor, checked
+from fedtf.quantize.fixed_point import INVALID, Quantizer, integers
+
+Checked = tuple[tf.Tensor, tf.Tensor]
+
+# The longest dot product taken in one piece.
+_LONGEST_DOT = 2**20
+
+
+@dataclass(frozen=True)
+class Field(Quantizer):
+    """Fixed point modulo a prime: −v is stored as prime − v. No arithmetic here rescales.
+
+    >>> field = Field()
+    >>> product = field.mul(field.encode(1.5), field.encode(-2.0))
+    >>> float(field.decode(field.truncate(product, 8, seed=0)))
+    -3.0
+    """
+
+    prime: int = 2**26 - 5
+    bits: int = 8
+
+    BYTES_PER_ELEMENT = 16
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "prime", whole_number("prime", self.prime, 3, 2**61 - 1))
+        object.__setattr__(self, "bits", whole_number("bits", self.bits, 0, 62))
+        if not _is_prime(self.prime):
+            below = next(n for n in range(self.prime, 2, -1) if _is_prime(n))
+            raise FedtfError(f"{self.prime} is not prime. The nearest prime below it is {below}.")
+
+    @property
+    def largest(self) -> int:
+        return (self.prime - 1) // 2
+
+    def from_int(self, n: Any) -> Any:
+        """Any integers, reduced modulo the prime."""
+        return self._map(Field._from_int, n)
+
+    def to_int(self, v: Any) -> Any:
+        """The signed integers: anything above (prime − 1)/2 is negative."""
+        return self._map(Field._to_int, v)
+
+    def add(self, a: Any, b: Any) -> Any:
+        return self._map(Field._add, a, b)
+
+    def sub(self, a: Any, b: Any) -> Any:
+        return self._map(Field._sub, a, b)
+
+    def mul(self, a: Any, b: Any) -> Any:
+        return self._map(Field._mul, a, b)
+
+    def inv(self, v: Any) -> Any:
+        return self._map(Field._inv, v, refusal=f"0 has no inverse. Or else: {self._foreign}")
+
+    def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> tf.Tensor:
+        """Like `tf.reduce_sum`. A list of tensors is stacked, so `axis=0` adds them up."""
+        axes = None if axis is None else tuple(np.ravel(axis).tolist())
+        total, valid = traced(Field._sum, (self, axes, keepdims), [integers(as_tensor(v))])
+        return checked(total, valid, self._foreign)
+
+    def matmul(
+        self, a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False
+    ) -> tf.Tensor:
+        """Like `tf.matmul`. It multiplies exact float64 limbs, so a GPU can run it."""
+        a, b = integers(as_tensor(a)), integers(as_tensor(b))
+        if min(a.shape.rank, b.shape.rank) < 2:
+            raise FedtfError(f"matmul takes matrices, not the shapes {a.shape} and {b.shape}.")
+        lengths = a.shape[-2 if transpose_a else -1], b.shape[-1 if transpose_b else -2]
+        if None not in lengths and lengths[0] != lengths[1]:
+            raise FedtfError(f"matmul cannot multiply the shapes {a.shape} and {b.shape}.")
+        longest = None if lengths[0] is None else 1 << lengths[0].bit_length()
+        b_is_smaller = (b.shape.num_elements() or 0) <= (a.shape.num_elements() or 0)
+        constants = (self, longest, b_is_smaller, transpose_a, transpose_b)
+        result, valid = traced(Field._matmul, constants, [a, b])
+        return checked(result, valid, self._foreign)
+
+    def from_bytes(self, random: Any, shape: Any = (-1,)) -> tf.Tensor:
+        """One uniform element for each 16 random bytes, as from `secrets.token_bytes`."""
+        raw = tf.convert_to_tensor(bytes(random) if isinstance(random, bytearray) else random)
+        raw = tf.reshape(raw if raw.dtype == tf.uint8 else tf.io.decode_raw(raw, tf.uint8), [-1])
+        whole = tf.size(raw) % self.BYTES_PER_ELEMENT == 0
+        raw = checked(raw, whole, f"from_bytes takes {self.BYTES_PER_ELEMENT} bytes an element.")
+        quarters = tf.cast(tf.bitcast(tf.reshape(raw, [-1, 4, 4]), tf.uint32), tf.int64)
+        limbs = tf.unstack(quarters, axis=1)
+        return tf.reshape(shaped_like(fused(Field._joined, (self, 32), limbs), limbs[0]), shape)
+
+    def uniform(self, shape: Any, *, seed: Seed) -> tf.Tensor:
+        """Uniform elements for simulation. Real masks need `from_bytes`."""
+        blank = tf.zeros(shape, tf.int8)
+        drawn = fused(Field._uniform, (self,), [tf.reshape(blank, [-1])], [randomness.as_key(seed)])
+        return shaped_like(drawn, blank)
+
+    def _stored(self, signed: tf.Tensor) -> tf.Tensor:
+        return tf.where(signed < 0, signed + self.prime, signed)
+
+    def _signed(self, stored: tf.Tensor) -> tf.Tensor:
+        return tf.where(stored > self.largest, stored - self.prime, stored)
+
+    def _holds(self, stored: tf.Tensor) -> tf.Tensor:
+        return (stored >= 0) & (stored < self.prime)
+
+    def _holds_all(self, stored: tf.Tensor) -> tf.Tensor:
+        return (tf.reduce_min(stored) >= 0) & (tf.reduce_max(stored) < self.prime)
+
+    @property
+    def _foreign(self) -> str:
+        return f"{self} takes integers from 0 to {self.prime - 1}. Reduce others with from_int."
+
+    def _from_int(self, n: tf.Tensor) -> Checked:
+        return n % self.prime, n != INVALID
+
+    def _to_int(self, v: tf.Tensor) -> Checked:
+        return self._signed(v), self._holds(v)
+
+    def _add(self, a: tf.Tensor, b: tf.Tensor) -> Checked:
+        return self._stored(a + b - self.prime), self._holds(a) & self._holds(b)
+
+    def _sub(self, a: tf.Tensor, b: tf.Tensor) -> Checked:
+        return self._stored(a - b), self._holds(a) & self._holds(b)
+
+    def _mul(self, a: tf.Tensor, b: tf.Tensor) -> Checked:
+        return self._times(a, b), self._holds(a) & self._holds(b)
+
+    def _inv(self, v: tf.Tensor) -> Checked:
+        """v^(prime − 2), by Fermat's little theorem."""
+
+        def square(exponent: tf.Tensor, power: tf.Tensor, result: tf.Tensor) -> Any:
+            result = tf.where(exponent % 2 == 1, self._times(result, power), result)
+            return exponent // 2, self._times(power, power), result
+
+        start = tf.constant(self.prime - 2, tf.int64), v, tf.ones_like(v)
+        inverse = tf.while_loop(lambda exponent, *_: exponent > 0, square, start)[2]
+        return inverse, self._holds(v) & (v != 0)
+
+    def _times(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        if self.prime < 2**32:
+            return self._times_small(a, b)
+        high = self._times_small(self._times_small(a, b // 2**31), tf.constant(2**31, tf.int64))
+        return self._stored(high + self._times_small(a, b % 2**31) - self.prime)
+
+    def _times_small(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        """a·b for b up to 2^32. Floats find the quotient within one, and the overflows cancel."""
+        quotient = tf.cast(a, tf.float64) * tf.cast(b, tf.float64) * (1 / self.prime)
+        return self._stored(a * b - tf.cast(quotient + 0.5, tf.int64) * self.prime)
+
+    def _joined(self, width: int, *limbs: tf.Tensor) -> tf.Tensor:
+        """The sum of limb·2^(width·place), lowest first."""
+        total = limbs[-1] % self.prime
+        for limb in limbs[-2::-1]:
+            base = tf.constant(2**width % self.prime, tf.int64)
+            total = self._stored(self._times(total, base) + limb % self.prime - self.prime)
+        return total
+
+    def _uniform(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        limbs = [randomness.integers(key, tf.size(blank), 62, lane) for lane in range(2)]
+        return self._joined(62, *limbs)
+
+    def _sum(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
+        width = 26  # An int64 holds 2^37 such limbs, which is more than any memory does.
+        limbs = _limbs(v, width, math.ceil(self.prime.bit_length() / width))
+        total = self._joined(width, *(tf.reduce_sum(limb, axes, keepdims) for limb in limbs))
+        valid = self._holds_all(v)
+        return tf.where(valid, total, tf.constant(INVALID, tf.int64)), valid
+
+    def _matmul(
+        self,
+        longest: int | None,
+        b_is_smaller: bool,
+        transpose_a: bool,
+        transpose_b: bool,
+        a: tf.Tensor,
+        b: tf.Tensor,
+    ) -> Checked:
+        valid = self._holds_all(a) & self._holds_all(b)
+        in_pieces = longest is None or longest > _LONGEST_DOT
+        if in_pieces:
+            a, b = _pieces(a, not transpose_a), _pieces(b, transpose_b)
+            transpose_a, transpose_b = False, True
+        bits = self.prime.bit_length()
+        spare = 53 - (min(longest or _LONGEST_DOT, _LONGEST_DOT).bit_length() - 1)
+        # The fewest products of limbs whose dot products still fit a float64's 53 bits.
+        counts = min(
+            (pair for pair in product(range(1, 6), repeat=2) if _span(bits, pair) <= spare),
+            key=lambda pair: (math.prod(pair), pair[0] if b_is_smaller else pair[1]),
+        )
+        widths = [math.ceil(bits / count) for count in counts]
+        left, right = (
+            [tf.cast(limb, tf.float64) for limb in _limbs(*cut)]
+            for cut in zip((a, b), widths, counts)
+        )
+        products = [tf.matmul(x, y, transpose_a, transpose_b) for x in left for y in right]
+        flat = [tf.reshape(part, [-1]) for part in products]
+        joined = fused(Field._joined_products, (self, *widths, counts[1]), flat)
+        result = shaped_like(joined, products[0])
+        if in_pieces:
+            result = self._sum((-3,), False, result)[0]
+        return tf.where(valid, result, tf.constant(INVALID, tf.int64)), valid
+
+    def _joined_products(self, outer: int, inner: int, count: int, *parts: tf.Tensor) -> tf.Tensor:
+        limbs = [tf.cast(part, tf.int64) for part in parts]
+        rows = [self._joined(inner, *limbs[at : at + count]) for at in range(0, len(limbs), count)]
+        return self._joined(outer, *rows)
+
+
+def _span(bits: int, counts: tuple[int, ...]) -> int:
+    return sum(math.ceil(bits / count) for count in counts)
+
+
+def _limbs(v: tf.Tensor, width: int, count: int) -> list[tf.Tensor]:
+    """The digits of v in base 2^width, lowest first."""
+    shifts = [tf.constant(width * place, tf.int64) for place in range(1, count)]
+    tails = [v, *(tf.bitwise.right_shift(v, shift) for shift in shifts)]
+    return [tail & (2**width - 1) for tail in tails[:-1]] + tails[-1:]
+
+
+def _pieces(matrices: tf.Tensor, terms_last: bool) -> tf.Tensor:
+    """`[..., pieces, rows, terms]`: long dot products cut into a batch of shorter ones."""
+    matrices = matrices if terms_last else tf.linalg.matrix_transpose(matrices)
+    *leading, length = dimensions(matrices)
+    pieces = tf.maximum(1, -(-length // _LONGEST_DOT))
+    terms = -(-length // pieces)
+    padded = tf.pad(matrices, [[0, 0]] * len(leading) + [[0, pieces * terms - length]])
+    return tf.experimental.numpy.swapaxes(tf.reshape(padded, [*leading, pieces, terms]), -2, -3)
+
+
+def _is_prime(number: int) -> bool:
+    """Miller and Rabin's test, with bases that make it certain below 2^64."""
+    bases = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
+    if any(number % base == 0 for base in bases):
+        return number in bases
+    twos = ((number - 1) & (1 - number)).bit_length() - 1
+    odd = (number - 1) >> twos
+    return all(
+        pow(base, odd, number) == 1
+        or any(pow(base, odd << step, number) == number - 1 for step in range(twos))
+        for base in bases
+    )

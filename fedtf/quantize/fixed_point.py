@@ -1,0 +1,176 @@
+"""Encoding, decoding and truncation, for any way of storing a signed integer."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fedtf.errors import FedtfError, whole_number
+from fedtf.ops import randomness
+from fedtf.ops.fused import fused, shaped_like
+from fedtf.ops.randomness import Seed
+from fedtf.ops.tensors import checked, map_leaves, widened
+
+# What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
+# passes it on, and it decodes to NaN.
+INVALID = -(2**63)
+
+# A kernel maps flat tensors to its results, and to whether each of them is valid.
+Kernel = Callable[..., tuple[tf.Tensor, tf.Tensor]]
+
+
+class Quantizer:
+    """What `FixedPoint` and `Field` share. Every method takes tensors or nests of them."""
+
+    bits: int
+
+    @property
+    def largest(self) -> int:
+        """The largest magnitude that a stored integer can stand for."""
+        raise NotImplementedError
+
+    def encode(self, x: Any, seed: Seed | None = None, summands: int = 1) -> Any:
+        """x·2^bits as int64, with ties to even or, given a seed, rounded without bias.
+
+        NaN is an error, and so is a value that could overflow when `summands` like it are added.
+        """
+        limit = self.largest // whole_number("summands", summands, 1)
+
+        def one(index: int, leaf: tf.Tensor) -> tf.Tensor:
+            if not (leaf.dtype.is_floating or leaf.dtype.is_integer) or leaf.dtype == tf.uint64:
+                raise FedtfError(f"encode takes real numbers, not {leaf.dtype.name}.")
+            key = [] if seed is None else [randomness.as_key(seed, index)]
+            return self._apply(Quantizer.rounded, (limit,), [leaf], key, self.refusal(summands))
+
+        return map_leaves(one, x)
+
+    def decode(self, v: Any) -> Any:
+        """The real numbers, as float64."""
+        return self._map(Quantizer._decoded, v)
+
+    def truncate(self, v: Any, bits: int | None = None, *, seed: Seed) -> Any:
+        """v / 2^bits, rounded up with the probability of the remainder.
+
+        By default it removes the `self.bits` extra bits of a product.
+        """
+        bits = self.bits if bits is None else whole_number("bits", bits, 0, 62)
+
+        def one(index: int, leaf: tf.Tensor) -> tf.Tensor:
+            key = [randomness.as_key(seed, index)]
+            return self._apply(Quantizer._truncated, (bits,), [integers(leaf)], key, self._foreign)
+
+        return map_leaves(one, v)
+
+    def refusal(self, summands: int = 1) -> str:
+        bound = self.largest // summands / 2**self.bits
+        shared = f" with summands={summands}" if summands > 1 else ""
+        return (
+            f"{self} cannot encode NaN, or a value beyond ±{bound:.7g}{shared}. "
+            "Scale or clip the values, or use fewer bits or a larger prime."
+        )
+
+    def rounded(
+        self, limit: int, x: tf.Tensor, key: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The kernel of `encode`, which the parser fuses with its own arithmetic."""
+        if x.dtype.is_integer:
+            x, bound = tf.cast(x, tf.int64), limit >> self.bits
+            return self._stored(x * 2**self.bits), (x >= -bound) & (x <= bound)
+        scaled = widened(x) * 2.0**self.bits
+        if key is None:
+            whole = tf.round(scaled)
+            reach = tf.abs(whole)
+        else:
+            # Whether a value is refused must not depend on the draw.
+            floor, reach = tf.floor(scaled), tf.math.ceil(tf.abs(scaled))
+            draws = tf.cast(randomness.uniform(key, tf.size(x)), scaled.dtype)
+            whole = floor + tf.cast(draws < scaled - floor, scaled.dtype)
+        # The limit itself may have no float, so take the last one below it.
+        bound = scaled.dtype.as_numpy_dtype(limit)
+        bound = bound if int(bound) <= limit else np.nextafter(bound, 0 * bound)
+        # Processors convert to int32 many at a time, and to int64 one by one.
+        narrow = tf.cast(whole, tf.int32 if self.largest < 2**30 else tf.int64)
+        return tf.cast(self._stored(narrow), tf.int64), reach <= bound
+
+    def _decoded(self, v: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        signed = tf.cast(self._signed(v), tf.int32 if self.largest < 2**31 else tf.int64)
+        return tf.cast(signed, tf.float64) * 2.0**-self.bits, self._holds(v)
+
+    def _truncated(self, bits: int, v: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if not bits:
+            return v, self._holds(v)
+        signed = self._signed(v)
+        up = randomness.integers(key, tf.size(v), bits) < (signed & (2**bits - 1))
+        floor = tf.bitwise.right_shift(signed, tf.constant(bits, tf.int64))
+        return self._stored(floor + tf.cast(up, tf.int64)), self._holds(v)
+
+    def _stored(self, signed: tf.Tensor) -> tf.Tensor:
+        return signed
+
+    def _signed(self, stored: tf.Tensor) -> tf.Tensor:
+        return stored
+
+    def _holds(self, stored: tf.Tensor) -> tf.Tensor:
+        return stored != INVALID
+
+    @property
+    def _foreign(self) -> str:
+        return f"{self} was given a value that an earlier operation could not compute."
+
+    def _map(self, kernel: Kernel, *nests: Any, refusal: str | None = None) -> Any:
+        def one(_: int, *operands: tf.Tensor) -> tf.Tensor:
+            arrays = _broadcast([integers(operand) for operand in operands])
+            return self._apply(kernel, (), arrays, [], refusal or self._foreign)
+
+        return map_leaves(one, *nests)
+
+    def _apply(
+        self,
+        kernel: Kernel,
+        constants: tuple[Hashable, ...],
+        arrays: list[tf.Tensor],
+        others: list[tf.Tensor],
+        refusal: str,
+    ) -> tf.Tensor:
+        flat = [tf.reshape(array, [-1]) for array in arrays]
+        # 0 can always be encoded, and 1 can always be inverted.
+        filler = int(kernel is not Quantizer.rounded)
+        result, valid = fused(_guarded, (kernel, self, *constants), flat, others, filler)
+        return checked(shaped_like(result, arrays[0]), valid, refusal)
+
+
+@dataclass(frozen=True)
+class FixedPoint(Quantizer):
+    """Signed integers with `bits` binary places."""
+
+    bits: int = 8
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bits", whole_number("bits", self.bits, 0, 62))
+
+    @property
+    def largest(self) -> int:
+        return 2**63 - 1
+
+
+def integers(tensor: tf.Tensor) -> tf.Tensor:
+    if tensor.dtype.is_integer or tensor.shape.num_elements() == 0:
+        return tf.cast(tensor, tf.int64)
+    raise FedtfError(f"Expected encoded integers, and got {tensor.dtype.name}. Encode them first.")
+
+
+def _guarded(kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    result, valid = kernel(*arguments)
+    spoilt = tf.constant(np.nan if result.dtype.is_floating else INVALID, result.dtype)
+    return tf.where(valid, result, spoilt), tf.reduce_all(valid)
+
+
+def _broadcast(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    first, last = tensors[0], tensors[-1]
+    if len(tensors) == 1 or (first.shape.is_fully_defined() and first.shape == last.shape):
+        return tensors
+    static = tf.broadcast_static_shape(first.shape, last.shape)
+    shape = tf.broadcast_dynamic_shape(tf.shape(first), tf.shape(last))
+    return [tf.ensure_shape(tf.broadcast_to(tensor, shape), static) for tensor in tensors]

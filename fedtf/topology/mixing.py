@@ -1,0 +1,86 @@
+"""Weights for averaging over a graph, and the averaging itself. Matrices are dense or sparse."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from fedtf.errors import FedtfError, unknown
+from fedtf.ops.tensors import as_tensor, by_device, checked, map_leaves, widened
+from fedtf.topology.graphs import Matrix
+
+_MOST_NODES_FOR_EIGENVALUES = 2**13
+
+
+def mixing_matrix(adjacency: Any, weights: str = "metropolis") -> Matrix:
+    """Float32 weights in the form of `adjacency`, whose rows add up to 1.
+
+    "metropolis" gives an edge 1 / (1 + the larger of its ends' degrees), which is symmetric and
+    doubly stochastic on any undirected graph (Xiao and Boyd, 2004). "uniform" averages each node
+    with its neighbours, and keeps the nodes' mean only if all have the same degree.
+    """
+    if weights not in ("metropolis", "uniform"):
+        raise unknown("weights", weights, ("metropolis", "uniform"))
+    matrix = _square(adjacency)
+    graph = matrix if isinstance(matrix, tf.SparseTensor) else tf.sparse.from_dense(matrix)
+    n = graph.dense_shape[0]
+    is_edge = (tf.cast(graph.values, tf.float32) != 0) & (
+        graph.indices[:, 0] != graph.indices[:, 1]
+    )
+    edges = tf.boolean_mask(graph.indices, is_edge)
+    node, other = edges[:, 0], edges[:, 1]
+    sizes = 1 + tf.math.unsorted_segment_sum(tf.ones_like(node, tf.float64), node, n)
+    shares = 1 / tf.gather(sizes, node)
+    if weights == "metropolis":
+        undirected = tf.reduce_all(tf.sort(node * n + other) == tf.sort(other * n + node))
+        message = 'Metropolis weights need an undirected graph. Pass weights="uniform".'
+        shares = checked(tf.minimum(shares, 1 / tf.gather(sizes, other)), undirected, message)
+    own = 1 - tf.math.unsorted_segment_sum(shares, node, n)
+    cells = tf.concat([edges, tf.range(n)[:, None] * [1, 1]], 0)
+    values = tf.cast(tf.concat([shares, own], 0), tf.float32)
+    if isinstance(matrix, tf.SparseTensor):
+        return tf.sparse.reorder(tf.SparseTensor(cells, values, graph.dense_shape))
+    return tf.ensure_shape(tf.scatter_nd(cells, values, graph.dense_shape), matrix.shape)
+
+
+def spectral_gap(w: Any) -> tf.Tensor:
+    """1 minus the second largest magnitude among w's eigenvalues; 0 if the graph is in pieces."""
+    w = _square(w)
+    if (w.shape[0] or 0) > _MOST_NODES_FOR_EIGENVALUES:
+        raise FedtfError(f"spectral_gap takes up to {_MOST_NODES_FOR_EIGENVALUES:,} nodes.")
+    w = tf.cast(tf.sparse.to_dense(w) if isinstance(w, tf.SparseTensor) else w, tf.float64)
+    # Float32 rows add up to 1 only within 1e-7, which would pass for a gap.
+    excess = tf.reduce_sum(w, 1) - 1
+    message = "spectral_gap takes a mixing matrix, whose rows add up to 1. See mixing_matrix."
+    w = checked(w - tf.linalg.diag(excess), tf.reduce_all(tf.abs(excess) < 1e-4), message)
+    magnitudes = tf.cond(
+        tf.reduce_all(w == tf.transpose(w)),
+        lambda: tf.abs(tf.linalg.eigvalsh(w)),
+        lambda: tf.abs(tf.linalg.eigvals(w)),
+    )
+    gap = 1 - tf.math.top_k(tf.pad(magnitudes, [[0, 1]]), 2).values[1]
+    return tf.cast(tf.where(gap < 1e-12, tf.zeros_like(gap), gap), tf.float32)
+
+
+def gossip(w: Any, stacked: Any) -> Any:
+    """One round of averaging, w·x, of a tensor or nest whose first axis is the nodes."""
+    w = _square(w)
+
+    def mixed(_: int, x: tf.Tensor) -> tf.Tensor:
+        if not x.dtype.is_floating or not x.shape[:1].is_compatible_with(w.shape[:1]):
+            raise FedtfError(
+                f"gossip takes floats with a first axis of {w.shape[0]} nodes, not {x.dtype.name} "
+                f"of the shape {x.shape}."
+            )
+        rows = widened(by_device(x))
+        multiply = tf.sparse.sparse_dense_matmul if isinstance(w, tf.SparseTensor) else tf.matmul
+        return tf.reshape(tf.cast(multiply(tf.cast(w, rows.dtype), rows), x.dtype), tf.shape(x))
+
+    return map_leaves(mixed, stacked)
+
+
+def _square(matrix: Any) -> Matrix:
+    matrix = matrix if isinstance(matrix, tf.SparseTensor) else as_tensor(matrix)
+    shape = matrix.shape
+    if shape.rank not in (None, 2) or not shape[:1].is_compatible_with(shape[1:]):
+        raise FedtfError(f"Expected a square matrix, not one of the shape {shape}.")
+    return matrix

@@ -1,0 +1,173 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedtf import FedtfError
+from fedtf.compress import QSGD, ErrorFeedback, PowerSGD, RandomK, Sign, TopK
+
+ALL = [TopK(k=5), RandomK(fraction=0.2), QSGD(), Sign(), PowerSGD(rank=2)]
+every_compressor = pytest.mark.parametrize("c", ALL, ids=lambda c: type(c).__name__)
+
+
+def normal(*shape, dtype="float32"):
+    return tf.cast(np.random.default_rng(0).normal(size=shape), dtype)
+
+
+@every_compressor
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_a_nest_keeps_its_structure_shapes_and_type(c, dtype):
+    shapes = [(20, 30), (7,), (), (0, 3)]
+    nest = {"layers": [normal(*shape, dtype=dtype) for shape in shapes], "frozen": None}
+    message = c.compress(nest, seed=0)
+    restored = c.decompress(message)
+    assert restored["frozen"] is None
+    assert [(t.shape, t.dtype) for t in restored["layers"]] == [(s, dtype) for s in shapes]
+    sent = [part.numpy().nbytes for part in tf.nest.flatten(message) if part is not None]
+    assert message.nbytes == sum(sent) < 600 * tf.as_dtype(dtype).size
+
+
+@every_compressor
+def test_every_mode_gives_the_same_result(c):
+    x = normal(20, 30)
+    expected = c(x, seed=3)
+    unknown_shape = {"input_signature": [tf.TensorSpec([None, None])]}
+    for options in ({}, {"jit_compile": True}, unknown_shape):
+        message = tf.function(lambda x: c.compress([x], seed=3), **options)(x)
+        np.testing.assert_allclose(tf.function(c.decompress)(message)[0], expected, atol=1e-5)
+    messages = tf.data.Dataset.from_tensors(x).map(lambda x: c.compress(x, seed=3))
+    np.testing.assert_allclose(next(iter(messages.map(c.decompress))), expected, atol=1e-5)
+
+
+@every_compressor
+def test_stacked_devices_are_compressed_apart(c):
+    x = normal(3, 20, 30) * [[[1.0]], [[1e6]], [[0.0]]]
+    together = replace(c, stacked=True)(x, seed=1)
+    np.testing.assert_allclose(together[0], c(x[0], seed=1), atol=1e-5)
+    assert not together[2].numpy().any()
+
+
+@every_compressor
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_what_is_not_finite_stays_visible(c, bad):
+    x = normal(20, 30).numpy()
+    x[13, 17] = bad
+    assert not np.isfinite(c(x, seed=0)).all()
+
+
+@every_compressor
+@pytest.mark.parametrize(
+    ("dtype", "power"), [("float32", 120), ("float32", -110), ("float64", 1000), ("float64", -990)]
+)
+def test_huge_and_tiny_values_only_scale_the_result(c, dtype, power):
+    x = normal(20, 30, dtype=dtype)
+    scaled = c(x * 2.0**power, seed=0).numpy().astype(np.float64) / 2.0**power
+    np.testing.assert_allclose(scaled, c(x, seed=0), atol=1e-4)
+
+
+@every_compressor
+def test_what_was_sent_plus_the_residual_is_what_was_given(c):
+    feedback, x = ErrorFeedback(c), {"w": normal(20, 30)}
+    state, total = feedback.init(x), 0
+    for step in range(4):
+        sent, state = feedback.update(x, state, seed=step)
+        total += sent["w"]
+    assert np.abs(state["w"]).max() > 0
+    np.testing.assert_allclose(total + state["w"], 4 * x["w"], atol=1e-4)
+    assert feedback.compress(x, state, seed=0)[0].nbytes == c.compress(x, seed=0).nbytes
+
+
+@pytest.mark.parametrize(
+    ("c", "bits"),
+    [(QSGD(64), 8), (QSGD(1), 2), (QSGD(2), 3), (QSGD(300), 10), (Sign(), 1)],
+    ids=str,
+)
+def test_messages_are_really_packed(c, bits):
+    assert 0 < c.compress(normal(8000), seed=0).nbytes - 1000 * bits <= 8
+
+
+@given(st.lists(st.integers(-3, 3), max_size=12), st.integers(1, 14))
+def test_top_k_keeps_the_first_of_equal_magnitudes(values, k):
+    x = np.array(values, np.float32)
+    kept = np.argsort(-np.abs(x), kind="stable")[:k]
+    message = TopK(k=k).compress(x)
+    assert sorted(message.indices.numpy()) == sorted(kept)
+    np.testing.assert_array_equal(message.values, x[message.indices])
+
+
+@pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "fools the sample"])
+def test_top_k_of_long_tensors_is_exact(kind):
+    x = normal(2, 100_000).numpy()
+    if kind == "fools the sample":
+        x[:, (np.arange(8192) * 0.6180339887498949 % 1 * 100_000).astype(int)] *= 1000
+    x = {"ties": np.round(x), "sorted": np.sort(x)}.get(kind, x)
+    expected = np.sort(np.argsort(-np.abs(x), kind="stable")[:, :1000])
+    stacked = TopK(fraction=0.01, stacked=True).compress(x).indices
+    np.testing.assert_array_equal(np.sort(stacked), expected)
+    for jit in (False, True):
+        found = tf.function(lambda x: TopK(k=1000).compress(x).indices, jit_compile=jit)(x[0])
+        np.testing.assert_array_equal(np.sort(found), expected[0])
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_top_k_along_an_axis(axis):
+    x = normal(4, 5, 6).numpy()
+    rank = np.argsort(np.argsort(-np.abs(x), axis), axis)
+    np.testing.assert_array_equal(TopK(k=2, axis=axis)(x), np.where(rank < 2, x, 0))
+
+
+def test_random_k_shares_its_indices_and_is_unbiased_when_it_rescales():
+    indices = RandomK(k=4, stacked=True).compress(normal(3, 50), seed=1).indices.numpy()
+    assert (indices == indices[0]).all()
+    assert len(set(indices[0])) == 4
+    ones = tf.ones([20_000, 5])
+    assert set(RandomK(k=2, axis=1)(ones, seed=0).numpy().ravel()) == {0, 1}
+    rescaled = RandomK(k=2, axis=1, rescale=True)(ones, seed=0)
+    np.testing.assert_allclose(np.mean(rescaled, 0), 1, atol=0.04)
+
+
+def test_qsgd_is_unbiased():
+    results = QSGD(levels=2, stacked=True)(tf.tile([[0.6, -0.8]], [50_000, 1]), seed=0).numpy()
+    assert set(np.round(results.ravel(), 5)) == {0.5, 1, -0.5, -1}
+    np.testing.assert_allclose(results.mean(0, np.float64), [0.6, -0.8], atol=0.004)
+
+
+@pytest.mark.parametrize("levels", [1, 3, 20, 64, 1000, 32767])
+def test_qsgd_is_within_the_variance_bound_of_alistarh(levels):
+    x = normal(1001).numpy()
+    errors = QSGD(levels, stacked=True)(np.tile(x, (50, 1)), seed=0).numpy() - x
+    bound = min(len(x) / levels**2, np.sqrt(len(x)) / levels) * np.sum(x**2)
+    assert 0 < np.mean(np.sum(errors**2, 1)) <= bound
+    assert np.abs(errors).max() <= np.linalg.norm(x) / levels * 1.01
+
+
+def test_sign_sends_the_mean_magnitude():
+    x = normal(1003).numpy()
+    np.testing.assert_allclose(Sign()(x), np.sign(x) * np.abs(x).mean(), rtol=1e-6)
+
+
+def test_power_sgd_restores_a_matrix_of_its_rank():
+    x = normal(40, 2) @ normal(2, 30)
+    assert PowerSGD(rank=2).compress(x, seed=0).nbytes == 2 * 70 * 4
+    np.testing.assert_allclose(PowerSGD(rank=2)(x, seed=0), x, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        TopK,
+        lambda: TopK(k=1, fraction=0.5),
+        lambda: TopK(k=0.1),
+        lambda: TopK(k=1, axis=2)(normal(3)),
+        lambda: QSGD(0),
+        lambda: QSGD()(normal(3)),
+        lambda: QSGD()(normal(3), seed=0.5),
+        lambda: Sign()(tf.constant([1, 2])),
+    ],
+)
+def test_mistakes_are_errors(mistake):
+    with pytest.raises(FedtfError):
+        mistake()

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from fedtf import FedtfError, count_correct
+
+SCORES = np.array([[0.1, 0.9], [0.8, 0.2], [0.3, 0.7], [np.nan, 0.0]])
+CLASSES = np.array([1, 0, 0, 0])
+
+
+@pytest.mark.parametrize("labels", [CLASSES, CLASSES[:, None], np.eye(2)[CLASSES] * 256])
+@pytest.mark.parametrize("outputs", [SCORES, 1 - SCORES[:, :1], 1 - SCORES[:, 0]])
+def test_every_form_of_outputs_and_labels_counts_alike(outputs, labels):
+    assert count_correct(outputs, labels) == 2
+    assert count_correct(outputs, labels, mask=[False, True, True, True]) == 1
+
+
+def test_logits_take_a_threshold():
+    assert count_correct([0.2, -0.2], [1, 0], threshold=0) == 2
+
+
+def test_field_values_and_wrong_shapes_are_refused():
+    with pytest.raises(FedtfError, match="Decode"):
+        count_correct([[1, 2]], [1])
+    with pytest.raises(FedtfError, match="shape"):
+        count_correct(SCORES, [1])

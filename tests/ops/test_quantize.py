@@ -1,0 +1,203 @@
+import secrets
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from fedtf import FedtfError, Field, FixedPoint
+from fedtf.ops import fused, randomness
+
+PRIMES = [3, 257, 2**26 - 5, 2**31 - 1, 2**32 - 5, 2**32 + 15, 2**53 - 111, 2**61 - 1]
+every_prime = pytest.mark.parametrize("p", PRIMES)
+
+
+def elements(p, size=None):
+    edges = st.sampled_from([0, 1, p // 2, p // 2 + 1, p - 1])
+    return st.lists(edges | st.integers(0, p - 1), min_size=size or 0, max_size=size or 9)
+
+
+def ints(tensor):
+    return tensor.numpy().tolist()
+
+
+def signed(v, p):
+    return v - p if v > (p - 1) // 2 else v
+
+
+@every_prime
+@settings(max_examples=15)
+@given(data=st.data())
+def test_arithmetic_agrees_with_big_integers(p, data):
+    field = Field(p)
+    a = data.draw(elements(p))
+    b = data.draw(elements(p, len(a))) if a else []
+    assert ints(field.add(a, b)) == [(x + y) % p for x, y in zip(a, b)]
+    assert ints(field.sub(a, b)) == [(x - y) % p for x, y in zip(a, b)]
+    assert ints(field.mul(a, b)) == [x * y % p for x, y in zip(a, b)]
+    assert ints(field.sum(a)) == sum(a) % p
+    assert ints(field.to_int(a)) == [signed(x, p) for x in a]
+    assert ints(field.from_int([-3 * x for x in a])) == [-3 * x % p for x in a]
+    assert ints(field.inv([x for x in a if x])) == [pow(x, -1, p) for x in a if x]
+    assert ints(field.decode(a)) == [signed(x, p) / 256 for x in a]
+
+
+@pytest.mark.parametrize("quantizer", [Field(), Field(2**61 - 1, 20), FixedPoint(30)], ids=str)
+@pytest.mark.parametrize("width", [16, 32, 64])
+@given(data=st.data())
+def test_encode_is_exact_or_an_error(quantizer, width, data):
+    x = data.draw(st.floats(width=width) | st.integers(-9, 9).map(lambda n: n / 512))
+    tensor = tf.constant(x, f"float{width}")
+    exact = round(Fraction(x) * 2**quantizer.bits) if np.isfinite(x) else 2**99
+    if abs(exact) > quantizer.largest:
+        with pytest.raises(FedtfError, match="cannot encode"):
+            quantizer.encode(tensor)
+    else:
+        stored = exact % quantizer.prime if isinstance(quantizer, Field) else exact
+        assert ints(quantizer.encode(tensor)) == stored
+
+
+def test_the_range_ends_exactly_where_floats_cannot_tell():
+    field = Field(2**61 - 1, bits=0)
+    assert ints(field.encode(2**60 - 1)) == 2**60 - 1
+    for too_large in (2**60, 2.0**60, -(2.0**60)):
+        with pytest.raises(FedtfError):
+            field.encode(too_large)
+
+
+@pytest.mark.parametrize("bad", [2e5, -2e5, np.nan, np.inf])
+def test_a_bad_value_fails_in_a_graph_and_is_nan_under_xla(bad):
+    field, x = Field(), tf.constant([1.0, bad])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="cannot encode"):
+        tf.function(field.encode)(x)
+
+    @tf.function(jit_compile=True)
+    def chain(x):
+        v = field.encode(x)
+        doubled = field.truncate(field.mul(field.add(v, v), 256), seed=0)
+        product = field.matmul(v[None], v[:, None])
+        return field.decode(doubled), field.decode(field.sum(v)), field.decode(product)
+
+    doubled, total, product = chain(x)
+    np.testing.assert_array_equal(doubled, [2.0, np.nan])
+    assert np.isnan(total)
+    assert np.isnan(product).all()
+
+
+@pytest.mark.parametrize("modulus", [1, 2, 9, 2**26, 561, 3215031751, 2**62, 7.0])
+def test_a_modulus_must_be_an_odd_prime(modulus):
+    with pytest.raises(FedtfError, match="prime"):
+        Field(modulus)
+
+
+@pytest.mark.parametrize(
+    "call", [lambda f: f.decode(-1), lambda f: f.inv(0), lambda f: f.add(0.5, 1)]
+)
+def test_what_is_not_in_the_field_is_an_error(call):
+    with pytest.raises(FedtfError):
+        call(Field())
+
+
+@pytest.mark.parametrize(("value", "bits"), [(5, 2), (-5, 2), (-1, 8), (-(2**59) + 2**38 + 3, 40)])
+def test_truncation_is_unbiased(value, bits):
+    field = Field(2**61 - 1)
+    results = field.to_int(field.truncate(field.from_int([value] * 40_000), bits, seed=1)).numpy()
+    ups = results - (value >> bits)
+    assert set(ups) == {0, 1}
+    assert stats.binomtest(ups.sum(), len(ups), value % 2**bits / 2**bits).pvalue > 1e-3
+
+
+def test_truncation_is_exact_without_a_remainder():
+    values = [0, 256, -256, 2**62 + 256, -(2**62) - 256] * 99
+    assert ints(FixedPoint().truncate(values, 8, seed=(1, 2))) == [v // 256 for v in values]
+
+
+def test_seeded_encoding_is_unbiased_and_the_same_in_every_mode():
+    field, x = Field(), tf.fill([200, 200], -0.3 / 256)
+    eager = field.encode(x, seed=4)
+    assert abs(np.mean(field.to_int(eager)) + 0.3) < 0.01
+    unknown_shape = [tf.TensorSpec([None, None])]
+    for options in ({}, {"jit_compile": True}, {"input_signature": unknown_shape}):
+        traced = tf.function(lambda x: field.encode(x, seed=tf.constant(4)), **options)
+        np.testing.assert_array_equal(traced(x), eager)
+    mapped = tf.data.Dataset.from_tensors(x).map(lambda x: field.encode(x, seed=(4, 0)))
+    np.testing.assert_array_equal(next(iter(mapped)), eager)
+
+
+@pytest.mark.parametrize("p", [3, 2**26 - 5, 2**31 - 1, 2**61 - 1])
+@pytest.mark.parametrize("length", [0, 1, 2049, 2**20 + 7])
+def test_long_products_and_sums_never_overflow(p, length):
+    field, row = Field(p), tf.fill([1, length], tf.constant(p - 2, tf.int64))
+    assert ints(field.matmul(row, row, transpose_b=True)) == [[4 * length % p]]
+    assert ints(field.sum(row, axis=1)) == [-2 * length % p]
+
+
+@every_prime
+def test_batched_products_agree_with_big_integers(p):
+    rng, field = np.random.default_rng(0), Field(p)
+    a, b = rng.integers(p, size=(2, 3, 70)), rng.integers(p, size=(70, 4))
+    expected = (a.astype(object) @ b.astype(object) % p).tolist()
+    assert ints(field.matmul(a, b)) == expected
+    specs = [tf.TensorSpec([None] * rank, tf.int64) for rank in (3, 2)]
+    turned = tf.function(lambda a, b: field.matmul(a, b, True, True), input_signature=specs)
+    assert ints(turned(a.swapaxes(1, 2), b.T)) == expected
+
+
+def test_a_masked_sum_of_100_devices_is_their_true_sum():
+    field, rng = Field(2**31 - 1, bits=20), np.random.default_rng(0)
+    updates = rng.normal(0, 0.01, (100, 50))
+    masks = field.from_bytes(secrets.token_bytes(16 * updates.size), updates.shape)
+    masks = field.sub(masks, tf.roll(masks, 1, 0))
+    masked = field.add(field.encode(updates, summands=100), masks)
+    total = field.decode(field.sum(masked, axis=0))
+    np.testing.assert_array_equal(total, np.rint(updates * 2**20).sum(0) / 2**20)
+    with pytest.raises(FedtfError, match="summands=100"):
+        field.encode(10.3, summands=100)
+
+
+@every_prime
+def test_bytes_become_elements_as_little_endian_integers(p):
+    raw = np.random.default_rng(0).bytes(80)
+    expected = [int.from_bytes(raw[at : at + 16], "little") % p for at in range(0, 80, 16)]
+    assert ints(Field(p).from_bytes(raw)) == expected
+
+
+@pytest.mark.parametrize("p", [257, 2**61 - 1])
+def test_simulated_masks_are_uniform(p):
+    drawn = Field(p).uniform([100, 500], seed=3).numpy().ravel()
+    assert stats.chisquare(np.bincount((drawn / p * 257 + 1e-9).astype(int))).pvalue > 1e-3
+
+
+def test_nests_keep_their_structure_and_draw_apart():
+    field, half = Field(), np.full(300, 0.5 / 256)
+    encoded = field.encode({"a": half, "b": [half, None]}, seed=0)
+    decoded = field.decode(encoded)
+    assert decoded["b"][1] is None
+    assert 0.3 < np.mean(decoded["a"] != decoded["b"][0]) < 0.7
+
+
+def test_random_bits_pass_statistical_tests():
+    keys = [randomness.as_key(seed) for seed in (0, 1, (0, 1))] + [randomness.as_key(0, stream=1)]
+    draws = np.array([randomness.uniform(key, 2**18) for key in keys], np.float64)
+    assert stats.kstest(draws.ravel(), "uniform").pvalue > 1e-3
+    series = [*draws, *(np.roll(draws[0], lag) for lag in (1, 2, 256, 2**16))]
+    assert np.abs(np.corrcoef(series) - np.eye(8)).max() < 4 / 2**9
+    pairs = np.histogram2d(draws[0, ::2], draws[0, 1::2], 64)[0]
+    assert stats.chisquare(pairs.ravel()).pvalue > 1e-3
+
+
+def test_a_doubling_of_size_compiles_at_most_four_shapes(monkeypatch):
+    shapes, function = set(), fused._function
+
+    def watched(*arguments):
+        return lambda x: shapes.add(x.shape[0]) or function(*arguments)(x)
+
+    monkeypatch.setattr(fused, "_function", watched)
+    for size in range(1025, 2049, 31):
+        assert ints(FixedPoint(1).encode(tf.range(size, dtype=tf.float32))) == [
+            *range(0, 2 * size, 2)
+        ]
+    assert len(shapes) == 4
