@@ -12,3 +12,4 @@ from .reader.data import load as load
 from .reader.parser import Parser as Parser
 from .reader.rounds import Round as Round
 from .records.export import export as export
+from .records.inspection.plot import plot as plot

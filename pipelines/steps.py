@@ -135,6 +135,7 @@ class Planning:
             staged = [
                 replace(s, fills=learnt.fills) if b.gaps else s for s, b in zip(staged, blocks)
             ]
+            schema = replace(schema, fills=tuple(learnt.fills.tolist()) if has_gaps else None)
             notes += learnt.notes
 
         buckets = _buckets(self.name, planned, schema)

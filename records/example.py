@@ -60,8 +60,8 @@ def parse(payload: bytes) -> Any | None:
     return record if record.ByteSize() == size else None
 
 
-def name_of(entry: Any) -> str:
-    return str(entry.key.decode(errors="backslashreplace"))
+def text(key: bytes) -> str:
+    return key.decode(errors="backslashreplace")
 
 
 def content(feature: Any) -> tuple[str | None, Any]:

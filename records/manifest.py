@@ -1,6 +1,7 @@
 """The manifest: the file that makes a folder a dataset, and vouches for all the others."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,12 @@ class Manifest:
             return _parse(body)
         except (KeyError, TypeError, AttributeError) as error:
             raise damaged(path, f"it does not follow the format ({error})") from None
+
+
+def is_ours(folder: Path) -> bool:
+    """Whether the folder has a manifest of ours, sound or not."""
+    path = folder / MANIFEST
+    return path.is_file() and re.search(rb'"format": *"fedtf"', path.read_bytes()) is not None
 
 
 def damaged(path: Path, cause: str) -> FedtfError:

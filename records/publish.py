@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from fedtf.errors import FedtfError
 from fedtf.records import storage
-from fedtf.records.manifest import MANIFEST
+from fedtf.records.manifest import MANIFEST, is_ours
 
 _OUR_FILES = re.compile(
     r"(manifest|features|dataset_info)\.json|\w+-(client_sizes|label_counts)\.npy"
@@ -81,8 +81,7 @@ def _clear(workspace: Path, old: Path, out: Path) -> None:
 def _check_replaceable(out: Path, overwrite: bool) -> None:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
-    manifest = out / MANIFEST
-    if not (manifest.is_file() and re.search(rb'"format": *"fedtf"', manifest.read_bytes())):
+    if not is_ours(out):
         raise FedtfError(
             f"{out} exists and is not a fedtf dataset, so even --overwrite will not replace it. "
             "Choose another --out."

@@ -28,6 +28,8 @@ class Schema:
     # a numeric column's entry is empty.
     column_names: tuple[str, ...] | None = None
     categories: tuple[tuple[str, ...], ...] | None = None
+    # What a missing value became in each column, if any was filled.
+    fills: tuple[float, ...] | None = None
     # Epsilon's layout calls the values `feature`, and stores its two classes as floats.
     values_key: str = "data"
     float_classes: bool = False

@@ -36,6 +36,10 @@ def is_remote(path: Path) -> bool:
     return "://" in str(path)
 
 
+def size_of(path: Path) -> int:
+    return path.stat().st_size
+
+
 def write(path: Path, content: bytes | np.ndarray) -> None:
     """Writes a new file. Beam may do so twice at once, always with the same bytes."""
     if is_remote(path):

@@ -20,14 +20,6 @@ _FRAMING = HEADER_BYTES + FOOTER_BYTES
 _length_at = struct.Struct("<Q").unpack_from
 
 
-class Damage(FedtfError):
-    """What is wrong with a file, and where. `record` counts from 0."""
-
-    def __init__(self, message: str, records_before: int = 0) -> None:
-        super().__init__(message)
-        self.records_before = records_before
-
-
 @dataclass
 class RecordFile:
     path: Path
@@ -55,10 +47,10 @@ class RecordFile:
         needed = HEADER_BYTES
         pending: list[bytes] = []
 
-        def damage(cause: str) -> Damage:
+        def damage(cause: str) -> FedtfError:
             unpacked = " of the unpacked stream" if self.compression else ""
             place = f"{self.path}, record {records:,} at byte {offset:,}{unpacked}"
-            return Damage(f"{place}: {cause}.", records)
+            return FedtfError(f"{place}: {cause}.")
 
         try:
             for chunk in chunks:

@@ -60,3 +60,15 @@ def write_dataset(out, splits, client_names=None, **schema):
             client_names=client_names,
         )
     return out
+
+
+def gathered(dataset):
+    """A finite dataset's batches, end to end."""
+    import tensorflow as tf
+
+    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *dataset)
+
+
+def rows_of(dataset):
+    """The source rows that a dataset with `ids=True` yields, in order."""
+    return [row for *_, ids in dataset for row in ids["row"].numpy().tolist()]

@@ -43,6 +43,13 @@ def fused(
     return _function(kernel, constants, specs, True)(*arrays, *others)
 
 
+def compiled(
+    kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
+) -> Any:
+    """`kernel(*constants, *tensors)` under XLA, for a caller that sees to the sizes itself."""
+    return _function(kernel, constants, _specs(tensors), True)(*tensors)
+
+
 def traced(
     kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
 ) -> Any:

@@ -47,7 +47,7 @@ def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
     return packed_like(nests[0], results)
 
 
-def checked(result: Any, holds: tf.Tensor, message: str) -> Any:
+def checked(result: Any, holds: tf.Tensor, message: str | tf.Tensor) -> Any:
     """`result`, if `holds`. XLA drops this check."""
     if tf.executing_eagerly():
         if not holds:

@@ -21,6 +21,7 @@ from isal import igzip, isal_zlib
 
 from fedtf.errors import FedtfError
 from fedtf.records import storage
+from fedtf.records.listing import files_at, in_natural_order, is_hidden
 
 # A larger file has one SHA-256 for each such stretch, so that workers can share the reading.
 DIGEST_BYTES = 256 * 2**20
@@ -115,43 +116,27 @@ class Files:
 
     def list(self, location: str) -> list[SourceFile]:
         """What a file, folder or glob holds, in natural order. One archive stands for its files."""
-        path = storage.as_path(location)
-        store, pattern = fsspec.url_to_fs(str(path))
-        store.invalidate_cache()
-        if path.is_file():
-            file = SourceFile.at(str(path), str(path))
-            return self.unpack(file) if re.search(ARCHIVE, file.name, re.I) else [file]
-        if path.is_dir():
-            root = pattern.rstrip("/")
-            inner = (found[len(root) + 1 :] for found in _walk(store, root))
-            names = [str(path / name) for name in inner if not _is_hidden(name)]
-        else:
-            matches = filter(store.isfile, store.glob(pattern))
-            names = [store.unstrip_protocol(m) if storage.is_remote(path) else m for m in matches]
-        if not names:
-            raise FedtfError(f"{location} {'is empty' if path.is_dir() else 'does not exist'}.")
-        return _in_order([SourceFile.at(name, name) for name in names])
+        found = [SourceFile.at(name, name) for name in files_at(location)]
+        is_archive = storage.as_path(location).is_file() and re.search(ARCHIVE, location, re.I)
+        return self.unpack(found[0]) if is_archive else found
 
     def unpack(self, archive: SourceFile) -> "Listing":
-        members = []
+        members = {}
+        _refuse_web_page(archive)
         with archive.open() as stream:
             for name, content in _members(stream, archive.name.lower().endswith(".zip")):
-                if not _is_hidden(name):
-                    members.append(self._copy(content, f"{archive}/{name}"))
+                if not is_hidden(name):
+                    members[name] = self._copy(content, f"{archive}/{name}")
             stream.read()  # The archive's checksum comes last.
         if not members:
             raise FedtfError(f"{archive} is empty.")
-        return _in_order(members)
+        return [members[name] for name in in_natural_order(members)]
 
     def use(self, file: SourceFile) -> SourceFile:
         """Makes a file part of the recipe, and returns it as workers can open it."""
-        with file.open_raw() as raw:
-            if re.match(
-                rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|\?xml)", raw.read(999), re.I
-            ):
-                raise FedtfError(f"{file} is a web page, not data. Download the file itself.")
-            if not self._workers_share_disk and not storage.is_remote(storage.as_path(file.url)):
-                raw.seek(0)
+        _refuse_web_page(file)
+        if not self._workers_share_disk and not storage.is_remote(storage.as_path(file.url)):
+            with file.open_raw() as raw:
                 file = self._copy(raw, file.name)
         self.used.append(file)
         return file
@@ -174,13 +159,6 @@ def matching(listing: Listing, pattern: str) -> Listing:
     return [file for file in listing if re.search(pattern, file.basename, re.I)]
 
 
-def _walk(store: Any, root: str) -> Iterator[str]:
-    """The files under a folder, with links to files among them."""
-    for path, info in store.find(root, detail=True).items():
-        if info["type"] == "file" or store.isfile(path):
-            yield path
-
-
 def _members(stream: IO[bytes], is_zip: bool) -> Iterator[tuple[str, IO[bytes]]]:
     if is_zip:
         with zipfile.ZipFile(stream) as zipped:
@@ -198,9 +176,7 @@ def _unpacker(raw: IO[bytes]) -> Callable[[Any], Any] | None:
     return next((unpack for magic, unpack in _UNPACKERS.items() if start.startswith(magic)), None)
 
 
-def _is_hidden(name: str) -> bool:
-    return any(part.startswith((".", "__MACOSX", "~$")) for part in PurePosixPath(name).parts)
-
-
-def _in_order(listing: Listing) -> Listing:
-    return sorted(listing, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.name))
+def _refuse_web_page(file: SourceFile) -> None:
+    with file.open_raw() as raw:
+        if re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|\?xml)", raw.read(999), re.I):
+            raise FedtfError(f"{file} is a web page, not data. Download the file itself.")

@@ -27,7 +27,7 @@ def read(file: SourceFile, schema: dict[str, Any], _: int) -> Iterator[Block]:
     for number, payload in enumerate(RecordFile(storage.as_path(file.url))):
         record = example.parse(payload)
         entries = record.features.entry if record else ()
-        features = {example.name_of(entry): example.content(entry.value) for entry in entries}
+        features = {example.text(entry.key): example.content(entry.value) for entry in entries}
         (kind, values), (label_kind, label) = (features.get(n, (None, ())) for n in (key, "label"))
         sound = kind == "bytes" and list(map(len, values)) == [row_bytes]
         if not sound or label_kind == "bytes" or len(label) != 1:

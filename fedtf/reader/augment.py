@@ -1,0 +1,48 @@
+"""Random crops, flips and rotations of a whole batch, as one gather of pixels."""
+
+import math
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from fedtf.errors import FedtfError, whole_number
+
+
+@dataclass(frozen=True)
+class Augment:
+    """Shifts each image by up to `pad` pixels, mirrors half of them, and turns each by up to
+    `rotate` degrees, to the nearest pixel. What comes in from outside is 0 before normalising.
+    """
+
+    pad: int = 0
+    flip: bool = False
+    rotate: float = 0
+
+    def __post_init__(self) -> None:
+        whole_number("pad", self.pad, 0, 2**14)
+        if not 0 <= self.rotate <= 180:
+            raise FedtfError(f"rotate is in degrees from 0 to 180, not {self.rotate!r}.")
+
+    def apply(self, values: tf.Tensor, shape: tuple[int, ...], draws: tf.Tensor) -> tf.Tensor:
+        """`values` are flat images, and `draws` four uniform numbers for each."""
+        height, width = shape[:2]
+        down, right, mirror, turn = tf.unstack(draws[:, :, None, None], 4, axis=1)
+        middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
+        y = tf.range(height, dtype=tf.float32)[:, None] - middle_y
+        x = tf.range(width, dtype=tf.float32)[None, :] - middle_x
+        if self.flip:
+            x *= tf.where(mirror < 0.5, -1.0, 1.0)
+        if self.rotate:
+            angle = (2 * turn - 1) * math.radians(self.rotate)
+            y, x = y * tf.cos(angle) - x * tf.sin(angle), y * tf.sin(angle) + x * tf.cos(angle)
+        y, x = (
+            tf.cast(tf.round(place + middle) + tf.floor(shift * (2 * self.pad + 1)), tf.int32)
+            - self.pad
+            for place, middle, shift in ((y, middle_y, down), (x, middle_x, right))
+        )
+        inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        image = tf.range(tf.shape(values)[0])[:, None, None] * (height * width)
+        places = tf.where(inside, image + y * width + x, 0)
+        pixels = tf.gather(tf.reshape(values, [-1, math.prod(shape[2:])]), places)
+        pixels = tf.where(inside[..., None], pixels, tf.zeros([], values.dtype))
+        return tf.reshape(pixels, [-1, math.prod(shape)])

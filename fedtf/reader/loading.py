@@ -1,0 +1,108 @@
+"""The second source of rows: files read and checked inside the graph, for one iterator."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from fedtf.ops.tensors import checked
+from fedtf.reader.cache import Table, row_layout
+from fedtf.reader.view import View
+from fedtf.records import storage
+from fedtf.records.dataset import StoredSplit
+from fedtf.records.layout import EXACT_LABEL, layout_of
+from fedtf.records.schema import Schema
+
+
+class Pieces(NamedTuple):
+    """Runs of rows, each within one file."""
+
+    paths: tf.Tensor
+    checksums: tf.Tensor
+    firsts: tf.Tensor  # the run's first row in its file
+    sizes: tf.Tensor
+
+    def take(self, picks: tf.Tensor) -> "Pieces":
+        return Pieces(*(tf.gather(part, picks) for part in self))
+
+    def between(self, first: tf.Tensor, last: tf.Tensor) -> "Pieces":
+        """The rows from `first` up to `last`, counted through all the pieces."""
+        starts = tf.cumsum(self.sizes, exclusive=True)
+        low, high = (tf.clip_by_value(end - starts, 0, self.sizes) for end in (first, last))
+        cut = self._replace(firsts=self.firsts + low, sizes=high - low)
+        return cut.take(tf.where(high > low)[:, 0])
+
+
+def pieces_of(split: StoredSplit, view: View, by_client: bool) -> tuple[Pieces, np.ndarray]:
+    """The view's rows in order, and each piece's first client.
+
+    Unless `by_client`, clients that follow each other in a file are one piece, read once.
+    """
+    runs, files = view.pieces(split.file_starts)
+    begins = np.ones(len(files), bool)
+    if not by_client:
+        begins[1:] = (np.diff(files) != 0) | (np.diff(runs.starts) != runs.sizes[:-1])
+    sizes = np.diff(np.append(runs.ends[:-1][begins], len(runs)))
+    distinct, files = np.unique(files[begins], return_inverse=True)
+    entries = [split.info.files[file] for file in distinct]
+    paths = np.array([str(split.dataset.folder / entry.name) for entry in entries], object)
+    checksums = np.array([int(entry.checksum, 16) for entry in entries], np.uint64).view(np.int64)
+    firsts = runs.starts[begins] - split.file_starts[distinct[files]]
+    columns = (tf.constant(paths[files], tf.string), checksums[files], firsts, sizes)
+    return Pieces(*map(tf.convert_to_tensor, columns)), runs.clients[begins]
+
+
+def load(schema: Schema, remote: bool, pieces: Pieces) -> Table:
+    """The pieces' rows. They are written into place, so memory peaks at the table and a file."""
+    starts = tf.cumsum(pieces.sizes, exclusive=True)
+    rows = tf.cast(tf.reduce_sum(pieces.sizes), tf.int32)
+
+    def add(index: tf.Tensor, table: Table) -> Any:
+        piece = Pieces(*(part[index] for part in pieces))
+        places = tf.range(starts[index], starts[index] + piece.sizes)[:, None]
+        found = _decoded(schema, _records(schema, remote, piece))
+        return index + 1, Table(*map(tf.tensor_scatter_nd_update, table, [places] * 4, found))
+
+    blank = Table(*(tf.zeros([rows, *shape], dtype) for shape, dtype in row_layout(schema)))
+    count = tf.size(pieces.sizes)
+    return tf.while_loop(lambda index, _: index < count, add, (0, blank), parallel_iterations=2)[1]
+
+
+def _records(schema: Schema, remote: bool, piece: Pieces) -> tf.Tensor:
+    if remote:
+        # Through the same client as everything else, with the same credentials and endpoint.
+        content = tf.numpy_function(_fetched, [piece.paths], tf.string, stateful=False)
+        content.set_shape([])
+    else:
+        content = tf.io.read_file(piece.paths)
+    sound = tf.bitcast(tf.fingerprint(content[None])[0], tf.int64) == piece.checksums
+    cure = " is damaged: its checksum differs from the manifest's. Copy or convert it again."
+    content = checked(content, sound, piece.paths + cure)
+    records = tf.reshape(tf.io.decode_raw(content, tf.uint8), [-1, layout_of(schema).record_bytes])
+    return records[piece.firsts : piece.firsts + piece.sizes]
+
+
+def _fetched(path: bytes) -> np.ndarray:
+    return np.array(storage.as_path(path.decode()).read_bytes(), object)
+
+
+def _decoded(schema: Schema, records: tf.Tensor) -> Table:
+    """`Layout.decode`, in TensorFlow ops."""
+    layout = layout_of(schema)
+
+    def typed(name: str, dtype: str) -> tf.Tensor:
+        raw, size = records[:, layout.spans[name]], np.dtype(dtype).itemsize
+        return tf.bitcast(
+            raw if size == 1 else tf.reshape(raw, [-1, raw.shape[1] // size, size]), dtype
+        )
+
+    def varints(name: str) -> tf.Tensor:
+        digits = tf.cast(records[:, layout.spans[name]] & 0x7F, tf.int64)
+        return tf.reduce_sum(digits * 128 ** np.arange(digits.shape[1]), 1)
+
+    if schema.is_regression:
+        labels = typed(EXACT_LABEL, "float64")[:, 0]
+    else:
+        labels = typed("label", "float32")[:, 0] if layout.float_label else varints("label")
+    parts = typed(schema.values_key, schema.dtype), labels, varints("client"), varints("row")
+    return Table(*(tf.cast(part, dtype) for part, (_, dtype) in zip(parts, row_layout(schema))))

@@ -1,0 +1,190 @@
+"""Graphs that put a view's rows in order and batch them. Each is traced once, for all views.
+
+An order is a function of a key and a number (the epoch, window or step), so any of them can be
+entered at any point.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from fedtf.reader import loading
+from fedtf.reader.cache import Table
+from fedtf.reader.loading import Pieces
+from fedtf.reader.parsing import Parsing, Scaling
+from fedtf.reader.tfdata import ENDLESS, inline_map
+
+Dataset = tf.data.Dataset
+
+# Added to a key, for draws that must be independent of the order's.
+_DEALING, _AUGMENTING = 1, 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batching:
+    parsing: Parsing
+    remote: bool
+    size: int
+    shuffled: bool = True
+    drop_remainder: bool = True
+    fused: bool = False
+    chunk_size: int = 1
+
+
+class Cached(NamedTuple):
+    table: Table
+    positions: tf.Tensor  # of the view's rows in the table
+
+
+class Progress(NamedTuple):
+    key: tf.Tensor
+    first_step: tf.Tensor
+    epochs: tf.Tensor
+    steps: tf.Tensor  # how many are left, or -1 for no end
+
+
+def with_rows(
+    batching: Batching, rows: Cached | Pieces, use: Callable[[Cached], Dataset]
+) -> Dataset:
+    """`use(rows)`. Rows that are not cached are loaded as an iterator starts, and end with it."""
+    if isinstance(rows, Cached):
+        return use(rows)
+    return _flat_map(Dataset.range(1), lambda _: use(loaded(batching, rows)))
+
+
+def loaded(batching: Batching, pieces: Pieces) -> Cached:
+    table = loading.load(batching.parsing.schema, batching.remote, pieces)
+    return Cached(table, tf.range(tf.size(table.labels)))
+
+
+def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, at: Progress) -> Any:
+    """A view that fits in memory. Only row numbers are shuffled and batched."""
+
+    def use(rows: Cached) -> Dataset:
+        size = tf.size(rows.positions, tf.int64)
+        skipped = at.first_step * batching.size
+
+        def order(epoch: tf.Tensor) -> tf.Tensor:
+            order = _shuffled(batching, rows.positions, at.key, epoch)
+            return order[tf.maximum(skipped - epoch * size, 0) :]
+
+        orders = inline_map(Dataset.range(skipped // tf.maximum(size, 1), at.epochs), order)
+        picks = orders.rebatch(batching.size, batching.drop_remainder)
+        return _parsed(batching, picks, rows.table.take, scaling, at)
+
+    return ready(with_rows(batching, rows, use), at)
+
+
+def windows(
+    batching: Batching, pieces: Pieces, count: tf.Tensor, scaling: Scaling | None, at: Progress
+) -> Any:
+    """A view too large for memory: each epoch is `count` equal windows, shuffled in turn."""
+    size, batch = tf.reduce_sum(pieces.sizes), batching.size
+    skipped = at.first_step * batch
+
+    def window(number: tf.Tensor) -> Dataset:
+        epoch, place = number // count, number % count
+        first, last = place * size // count, (place + 1) * size // count
+        dealt = (
+            _dealt(pieces, count, seed_of(at.key + _DEALING, epoch))
+            if batching.shuffled
+            else pieces
+        )
+        rows = loaded(batching, dealt.between(first, last))
+        order = _shuffled(batching, rows.positions, at.key, number)
+        start = epoch * size + first
+        begin = tf.maximum(start, skipped)
+
+        # Cut on the grid of batches, so that only those at the window's edges need joining.
+        def piece(step: tf.Tensor) -> Table:
+            low = tf.maximum(step * batch, begin)
+            return rows.table.take(order[low - start : (step + 1) * batch - start])
+
+        return inline_map(Dataset.range(begin // batch, -((epoch * -size - last) // batch)), piece)
+
+    first_window = skipped // size * count + ((skipped % size + 1) * count - 1) // size
+    numbers = Dataset.range(first_window, tf.minimum(at.epochs, ENDLESS // count) * count)
+    batches = _flat_map(numbers, window).rebatch(batch, batching.drop_remainder)
+    return ready(_parsed(batching, batches, lambda rows: rows, scaling, at), at)
+
+
+def chunks(
+    batching: Batching,
+    rows: Cached | Pieces,
+    ends: tf.Tensor,
+    scaling: Scaling | None,
+    at: Progress,
+) -> Any:
+    """Each chunk is of the client of a random row. `ends` are where the clients' rows begin."""
+
+    def use(rows: Cached) -> Dataset:
+        def picks(step: tf.Tensor) -> tf.Tensor:
+            shape = [batching.size // batching.chunk_size, 1 + batching.chunk_size]
+            draws = tf.random.stateless_uniform(
+                shape, seed_of(at.key, step), 0, 2**62, tf.int64, alg="philox"
+            )
+            after = tf.searchsorted(ends, draws[:, 0] % ends[-1], "right")[:, None]
+            first, last = tf.gather(ends, after - 1), tf.gather(ends, after)
+            places = tf.reshape(first + draws[:, 1:] % (last - first), [batching.size])
+            return tf.gather(rows.positions, places)
+
+        steps = Dataset.range(at.first_step, ENDLESS)
+        return _parsed(batching, steps, lambda step: rows.table.take(picks(step)), scaling, at)
+
+    return ready(with_rows(batching, rows, use), at)
+
+
+def seed_of(key: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
+    return tf.stack([key, number])
+
+
+def augmenting_seed(key: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    return seed_of(key + _AUGMENTING, step)
+
+
+def permuted(values: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return tf.random.experimental.stateless_shuffle(values, seed, alg="philox")
+
+
+def _shuffled(batching: Batching, values: tf.Tensor, key: tf.Tensor, number: Any) -> tf.Tensor:
+    return permuted(values, seed_of(key, number)) if batching.shuffled else values
+
+
+def _dealt(pieces: Pieces, hands: tf.Tensor, seed: tf.Tensor) -> Pieces:
+    """Deals pieces like cards. They come sorted by label and client, so each hand has all kinds."""
+    total = tf.size(pieces.sizes, tf.int64)
+    rounds = -(-total // hands)
+    seats = tf.argsort(
+        tf.random.stateless_uniform([rounds, hands], seed, alg="philox"), stable=True
+    )
+    dealt = tf.reshape(tf.transpose(tf.cast(seats, tf.int64)) + tf.range(rounds) * hands, [-1])
+    return pieces.take(tf.boolean_mask(dealt, dealt < total))
+
+
+def _parsed(
+    batching: Batching,
+    batches: Dataset,
+    rows_of: Callable[..., Table],
+    scaling: Scaling | None,
+    at: Progress,
+) -> Dataset:
+    def parse(seed: tf.Tensor | None, batch: Any) -> Any:
+        return batching.parsing(
+            rows_of(batch), scaling, seed, batching.size if batching.fused else None
+        )
+
+    if batching.parsing.parser.augment:
+        numbered = batches.enumerate(at.first_step)
+        return inline_map(numbered, lambda step, batch: parse(augmenting_seed(at.key, step), batch))
+    return inline_map(batches, lambda batch: parse(None, batch))
+
+
+def _flat_map(dataset: Dataset, function: Callable[[tf.Tensor], Dataset]) -> Dataset:
+    """Rows are loaded inside `function`. As an element they would be saved in checkpoints."""
+    return dataset.flat_map(tf.autograph.experimental.do_not_convert(function))
+
+
+def ready(dataset: Dataset, at: Progress, ahead: int = 2) -> Dataset:
+    return dataset.apply(tf.data.experimental.assert_cardinality(at.steps)).prefetch(ahead)

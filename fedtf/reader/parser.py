@@ -1,0 +1,88 @@
+"""What the user wants done to each batch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fedtf.errors import FedtfError, unknown, whole_number
+from fedtf.quantize import Quantizer
+from fedtf.reader.augment import Augment
+from fedtf.records.schema import Schema
+
+NORMALIZATIONS = ("unit", "symmetric", "dataset", "client", "client_split")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parser:
+    """Turns stored rows into `(x, y)`, in the order of these arguments.
+
+    augment: random crops, flips and rotations, for training rows only and never on `batches`.
+    normalize: "unit" (x/255), "symmetric" (x/128 − 1), `(mean, std)`, or the statistics of the
+        "dataset", of the "client"'s training rows, or of its rows in this split, "client_split".
+    expand_categories: a table's categorical columns become one-hot, and are not normalised.
+    flatten, one_hot, dtype: flat rows; one-hot labels; the float type.
+    quantize, label_bits: x, and a one-hot y, as int64 of a `Field` or `FixedPoint`.
+    ids: adds a third item, a dict of each row's "client" and "row".
+    """
+
+    augment: Augment | None = None
+    normalize: Any = None
+    expand_categories: bool = False
+    flatten: bool = False
+    one_hot: bool = False
+    dtype: Any = tf.float32
+    quantize: Quantizer | None = None
+    label_bits: int | None = None
+    ids: bool = False
+
+    def __post_init__(self) -> None:
+        # Stored in hashable forms, since a parser is the key to its traced functions.
+        object.__setattr__(self, "dtype", _float_type(self.dtype))
+        object.__setattr__(self, "normalize", _normalization(self.normalize))
+        if not isinstance(self.augment, Augment | None):
+            raise FedtfError(f"augment takes a fedtf.Augment(...), not {self.augment!r}.")
+        if not isinstance(self.quantize, Quantizer | None):
+            raise FedtfError(f"quantize takes a Field() or a FixedPoint(), not {self.quantize!r}.")
+        if self.label_bits is not None and not (self.quantize and self.one_hot):
+            raise FedtfError("label_bits needs quantize= and one_hot=True.")
+        if self.quantize and self.one_hot and self.label_one > self.quantize.largest:
+            raise FedtfError(f"{self.quantize} cannot hold a label of {self.label_one}.")
+
+    @property
+    def label_one(self) -> int:
+        """What 1 is in a quantized one-hot label."""
+        bits = self.quantize.bits if self.quantize and self.label_bits is None else self.label_bits
+        return 1 << whole_number("label_bits", bits, 0, 62)
+
+    def check(self, schema: Schema) -> None:
+        if self.one_hot and schema.is_regression:
+            raise FedtfError("one_hot needs classes, and these labels are for regression.")
+        if self.augment and len(schema.shape) not in (2, 3):
+            raise FedtfError(f"augment needs images, and these rows have the shape {schema.shape}.")
+        if isinstance(self.normalize, tuple) and {*map(len, self.normalize)} - {1, schema.channels}:
+            raise FedtfError(f"normalize takes one mean and deviation, or {schema.channels} each.")
+
+
+def _float_type(dtype: Any) -> tf.DType:
+    try:
+        if tf.as_dtype(dtype).is_floating:
+            return tf.as_dtype(dtype)
+    except TypeError:
+        pass
+    raise FedtfError(f"dtype must be a float type, not {dtype!r}. For integers, see quantize=.")
+
+
+def _normalization(given: Any) -> Any:
+    if given is None or isinstance(given, str):
+        if given not in (None, *NORMALIZATIONS):
+            raise unknown("normalize=", given, [*NORMALIZATIONS, "(mean, std)"])
+        return given
+    try:
+        mean, std = (np.ravel(part).astype(np.float64) for part in given)
+    except (TypeError, ValueError):
+        raise FedtfError(f"normalize takes a name or (mean, std), not {given!r}.") from None
+    if not (np.isfinite(mean).all() and np.isfinite(std).all() and (std >= 0).all()):
+        raise FedtfError("normalize takes a finite mean, and a finite deviation of at least 0.")
+    return tuple(mean.tolist()), tuple(std.tolist())

@@ -1,0 +1,166 @@
+"""The parser as TensorFlow ops on whole batches, fused by XLA where batches are large."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from fedtf.ops.fused import compiled
+from fedtf.ops.tensors import checked
+from fedtf.reader.cache import Table
+from fedtf.reader.parser import Parser
+from fedtf.records.schema import Schema
+
+# Below this many values a batch gains nothing from XLA, and compiling takes 50 ms.
+_FUSED_VALUES = 2**14
+
+
+class Scaling(NamedTuple):
+    """x becomes (x − shift) / divisor. One row, or one for each of the sorted `clients`."""
+
+    shift: tf.Tensor
+    divisor: tf.Tensor
+    clients: tf.Tensor | None
+
+
+@dataclass(frozen=True)
+class Parsing:
+    parser: Parser
+    schema: Schema
+    # Whether the quantizer may refuse a value. Pixels can be cleared in advance.
+    may_overflow: bool = True
+
+    @property
+    def work_type(self) -> tf.DType:
+        """Float64, except where float32 is as good: for bytes that end as float32 or less."""
+        is_bytes = self.schema.dtype == "uint8"
+        light = is_bytes and not self.parser.quantize and self.parser.dtype != tf.float64
+        return tf.float32 if light else tf.float64
+
+    @property
+    def expands(self) -> bool:
+        return self.parser.expand_categories and any(self.schema.categories or ())
+
+    @property
+    def x_shape(self) -> tuple[int, ...]:
+        if self.expands:
+            return (len(self._expansion[0]),)
+        return (self.schema.size,) if self.parser.flatten else self.schema.shape
+
+    def is_worth_fusing(self, rows: int) -> bool:
+        return rows * math.prod(self.x_shape) >= _FUSED_VALUES
+
+    def __call__(
+        self,
+        rows: Table,
+        scaling: Scaling | None,
+        seed: tf.Tensor | None = None,
+        fused_rows: Any = None,
+        mask: tf.Tensor | None = None,
+    ) -> tuple[Any, ...]:
+        """`(x, y)`, and the ids if they are wanted. Where `mask` is false all is zero.
+
+        With `fused_rows` XLA does the work, on a batch padded to that many rows.
+        """
+        x = self.x(rows.values, rows.clients, scaling, seed, fused_rows, mask)
+        rest = [self._y(rows.labels)]
+        if self.parser.ids:
+            rest.append({"client": tf.cast(rows.clients, tf.int64), "row": rows.source_rows})
+        if mask is not None:
+            rest = tf.nest.map_structure(lambda part: _masked(part, mask), rest)
+        return (x, *rest)
+
+    def x(
+        self,
+        values: tf.Tensor,
+        clients: tf.Tensor | None,
+        scaling: Scaling | None,
+        seed: tf.Tensor | None = None,
+        fused_rows: Any = None,
+        mask: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        count = values.shape[0] or tf.shape(values)[0]
+        by_row, shared = {"values": values}, {}
+        if scaling is not None and scaling.clients is None:
+            repeats = [1, self.schema.size // self.schema.channels]
+            shared = {
+                "shift": tf.tile(scaling.shift, repeats),
+                "divisor": tf.tile(scaling.divisor, repeats),
+            }
+        elif scaling is not None:
+            places = tf.searchsorted(scaling.clients, clients)
+            # Tiled to a line of the image, since a short last axis defeats vectorisation.
+            repeats = [
+                1,
+                1 if self.schema.channels in (1, self.schema.size) else self.schema.shape[-2],
+            ]
+            for name in ("shift", "divisor"):
+                by_row[name] = tf.tile(tf.gather(getattr(scaling, name), places), repeats)
+        if seed is not None and self.parser.augment:
+            by_row["draws"] = tf.random.stateless_uniform([count, 4], seed, alg="philox")
+        if mask is not None:
+            by_row["mask"] = mask
+        is_padded = fused_rows is not None and (
+            tf.is_tensor(count - fused_rows) or count != fused_rows
+        )
+        if is_padded:
+            by_row.setdefault("mask", tf.ones([count], tf.bool))
+            for name, part in by_row.items():
+                by_row[name] = tf.pad(
+                    part, [[0, fused_rows - count]] + [[0, 0]] * (part.shape.rank - 1)
+                )
+        inputs = by_row | shared
+        arguments = (Parsing._kernel, (self, tuple(inputs)), list(inputs.values()))
+        x, fits = (
+            self._kernel(tuple(inputs), *inputs.values())
+            if fused_rows is None
+            else compiled(*arguments)
+        )
+        x = tf.reshape(x[:count] if is_padded else x, [count, *self.x_shape])
+        if self.parser.quantize and self.may_overflow:
+            return checked(x, fits, self.parser.quantize.refusal())
+        return x
+
+    def _kernel(self, names: tuple[str, ...], *tensors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        given, parser, size = dict(zip(names, tensors)), self.parser, self.schema.size
+        x = raw = tf.ensure_shape(given["values"], [None, size])
+        if "draws" in given and parser.augment:
+            x = parser.augment.apply(x, self.schema.shape, given["draws"])
+        if "shift" in given:
+            period = tf.shape(given["shift"])[1]
+            lines = tf.reshape(tf.cast(x, self.work_type), [-1, size // period, period])
+            x = tf.reshape(
+                (lines - given["shift"][:, None]) / given["divisor"][:, None], [-1, size]
+            )
+        if self.expands:
+            columns, codes = self._expansion
+            is_code = tf.cast(tf.gather(raw, columns, axis=1), tf.int32) == codes
+            x = tf.where(codes < 0, tf.gather(x, columns, axis=1), tf.cast(is_code, x.dtype))
+        if "mask" in given:
+            x = _masked(x, given["mask"])
+        if not parser.quantize:
+            return tf.cast(x, parser.dtype), tf.constant(True)
+        x, fits = parser.quantize.rounded(parser.quantize.largest, x)
+        return x, tf.reduce_all(fits) if self.may_overflow else tf.constant(True)
+
+    @property
+    def _expansion(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each expanded column, the stored one and the code it tests for, or -1."""
+        codes = [np.arange(len(names)) if names else [-1] for names in self.schema.categories or ()]
+        columns = np.repeat(np.arange(len(codes)), list(map(len, codes)))
+        return columns.astype(np.int32), np.concatenate(codes).astype(np.int32)
+
+    def _y(self, labels: tf.Tensor) -> tf.Tensor:
+        parser = self.parser
+        if self.schema.is_regression:
+            return tf.cast(labels, tf.float64 if parser.dtype == tf.float64 else tf.float32)
+        if not parser.one_hot:
+            return labels
+        one = tf.constant(*((parser.label_one, tf.int64) if parser.quantize else (1, parser.dtype)))
+        return tf.one_hot(labels, self.schema.num_classes, one, tf.zeros_like(one))
+
+
+def _masked(rows: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    return tf.where(mask[:, None] if rows.shape.rank > 1 else mask, rows, tf.zeros([], rows.dtype))

@@ -1,0 +1,99 @@
+"""What all views of one `load` share: the split, its parser, the budget and the cache."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from fedtf.errors import FedtfError
+from fedtf.reader.cache import Cache, held_bytes
+from fedtf.reader.loading import Pieces, pieces_of
+from fedtf.reader.orders import Cached
+from fedtf.reader.parser import Parser
+from fedtf.reader.parsing import Parsing, Scaling
+from fedtf.reader.view import View
+from fedtf.records.dataset import StoredSplit
+from fedtf.records.scaling import BY_CLIENT, ClientScaling, divisor
+from fedtf.records.schema import Rows
+
+
+class Supply:
+    def __init__(self, split: StoredSplit, parser: Parser, memory: int) -> None:
+        self.split, self.parser = split, parser
+        self.stored, self.schema = split.dataset, split.dataset.schema
+        self.first_client = self.stored.manifest.first_client
+        self.budget_rows = memory // held_bytes(self.schema)
+        self.is_cached = split.info.rows <= self.budget_rows
+        if self.budget_rows < 2:
+            raise FedtfError(f'memory={memory} bytes does not hold two rows. Try "1GiB".')
+        parser.check(self.schema)
+
+    @cached_property
+    def _cache(self) -> Cache:
+        return Cache(self.split)
+
+    def read(self, file: int) -> Rows:
+        return self._cache.read(file) if self.is_cached else self.split.read(file)
+
+    def column(self, view: View, name: str) -> np.ndarray:
+        """One of the small arrays of `Rows`, for a view's rows in order."""
+        runs, files = view.pieces(self.split.file_starts)
+        parts = {file: getattr(self.read(file), name) for file in np.unique(files).tolist()}
+        bases = np.cumsum([0, *map(len, parts.values())])[np.searchsorted(list(parts), files)]
+        within = View(runs.clients, runs.starts - self.split.file_starts[files] + bases, runs.sizes)
+        return np.concatenate([np.empty(0, np.int64), *parts.values()])[within.positions()]
+
+    def rows(self, view: View) -> Cached | Pieces:
+        """A view that fits in memory, as a graph takes it."""
+        if not self.is_cached:
+            return pieces_of(self.split, view, by_client=False)[0]
+        self._cache.fill(view.pieces(self.split.file_starts)[1].tolist())
+        return Cached(self._cache.table, tf.constant(view.positions().astype(np.int32)))
+
+    def mixable_pieces(self, view: View) -> Pieces:
+        """The view's pieces, sorted by their clients' commonest label."""
+        pieces, clients = pieces_of(self.split, view, by_client=False)
+        if self.schema.is_regression:
+            return pieces
+        return pieces.take(np.argsort(self.split.label_counts[clients].argmax(1), kind="stable"))
+
+    def key(self, view: View, seed: object, purpose: str) -> int:
+        return view.key(seed, purpose, self.split.client_starts, self.first_client)
+
+    def parsing(self, clients: np.ndarray, training: bool) -> tuple[Parsing, Scaling | None]:
+        """The parser's graph and statistics for these clients' rows."""
+        augment = self.parser.augment if training and self.split.name == "train" else None
+        parsing = Parsing(replace(self.parser, augment=augment), self.schema)
+        ids, found = None, self._fixed_scaling()
+        if self.parser.normalize in BY_CLIENT and len(clients):
+            clients = np.unique(clients)
+            found = self._client_scaling.of(clients)
+            ids = tf.constant(clients + self.first_client, tf.int32) if len(clients) > 1 else None
+        if self.parser.quantize and self.schema.dtype == "uint8":
+            shift, by = found or (0, 1)
+            reach = np.max(np.maximum(np.abs(shift), np.abs(255 - shift)) / by, initial=1)
+            bound = (self.parser.quantize.largest - 1) / 2**self.parser.quantize.bits
+            parsing = replace(parsing, may_overflow=bool(reach * 1.001 > bound))
+        if found is None:
+            return parsing, None
+        shift, by = (tf.constant(part, parsing.work_type) for part in found)
+        return parsing, Scaling(shift, by, ids)
+
+    def _fixed_scaling(self) -> tuple[np.ndarray, np.ndarray] | None:
+        normalize, pooled = self.parser.normalize, self.stored.manifest.pooled
+        if normalize in ("unit", "symmetric"):
+            pair = (0.0, 255.0) if normalize == "unit" else (128.0, 128.0)
+        elif normalize == "dataset" or isinstance(normalize, tuple):
+            given = (pooled["mean"], pooled["std"]) if normalize == "dataset" else normalize
+            pair = tuple(np.multiply(part, self.schema.unit) for part in given)
+        else:
+            return None
+        shift, std = (np.broadcast_to(part, (1, self.schema.channels)) for part in pair)
+        return shift, divisor(std)
+
+    @cached_property
+    def _client_scaling(self) -> ClientScaling:
+        if self.parser.normalize == "client" and self.split.name != "train":
+            return ClientScaling(self.stored.split("train"))
+        return ClientScaling(self.split, self.read)

@@ -1,0 +1,95 @@
+"""Makes `tf.data` quick for our purpose. All use of TensorFlow's private classes is here."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops import dataset_ops, iterator_ops, map_op
+from tensorflow.python.ops import gen_dataset_ops
+
+ENDLESS = 2**62
+
+
+def inline_map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+    """`map` on the calling thread. Handing small ops to a pool costs more than they do."""
+    plain = tf.autograph.experimental.do_not_convert(function)
+    return map_op._MapDataset(dataset, plain, use_inter_op_parallelism=False)
+
+
+def build(builder: Callable[..., tf.data.Dataset], constants: Hashable, *tensors: Any) -> Any:
+    """`builder(constants, *tensors)`, traced once for all views that share the constants."""
+    specs = tuple(
+        None if t is None else tf.TensorSpec([None] * min(t.shape.rank, 1) + t.shape[1:], t.dtype)
+        for t in tf.nest.flatten(tensors)
+    )
+    structure = _Structure(tf.nest.map_structure(lambda _: None, tensors))
+    function = _traced(builder, constants, structure, specs)
+    return function(*(tensor for tensor in tf.nest.flatten(tensors) if tensor is not None))
+
+
+class _Structure:
+    """A nest's shape, as a key."""
+
+    def __init__(self, nest: Any) -> None:
+        self.nest, self._text = nest, repr(nest)
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Structure) and self._text == other._text
+
+
+@functools.lru_cache(maxsize=256)
+def _traced(builder: Any, constants: Hashable, structure: _Structure, specs: Any) -> Any:
+    def bound(*present: tf.Tensor) -> tf.data.Dataset:
+        given = iter(present)
+        flat = [None if spec is None else next(given) for spec in specs]
+        return builder(constants, *tf.nest.pack_sequence_as(structure.nest, flat))
+
+    return tf.function(bound, autograph=False).get_concrete_function(
+        *(spec for spec in specs if spec is not None)
+    )
+
+
+def finished(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The dataset as users get it."""
+    options = tf.data.Options()
+    # There is nothing here to tune or rewrite, and trying to would copy the cache.
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+    # Reading a file counts as state, but the checksums see to it that the files do not change.
+    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    return _Quick(dataset.with_options(options))
+
+
+class _Quick(dataset_ops.UnaryUnchangedStructureDataset):
+    def __init__(self, dataset: tf.data.Dataset) -> None:
+        super().__init__(dataset, dataset._variant_tensor)
+
+    def __iter__(self) -> Any:
+        if not tf.executing_eagerly() or not tf.config.experimental.get_synchronous_execution():
+            return super().__iter__()
+        with tf.device(self._variant_tensor.device):
+            return _QuickIterator(self)
+
+
+class _QuickIterator(iterator_ops.OwnedIterator):
+    """The stock iterator spends 0.1 ms on each element, mostly to pack tensors into a tuple."""
+
+    def __next__(self) -> Any:
+        if not tf.executing_eagerly():
+            return super().__next__()
+        try:
+            flat = gen_dataset_ops.iterator_get_next(
+                self._iterator_resource, self._flat_output_types, self._flat_output_shapes
+            )
+        except tf.errors.OutOfRangeError:
+            raise StopIteration from None
+        spec = self._element_spec
+        if len(flat) != len(spec):
+            return tf.nest.pack_sequence_as(spec, flat)
+        return spec._make(flat) if hasattr(spec, "_make") else tuple(flat)

@@ -1,0 +1,1 @@
+"""Looking inside datasets and anyone's TFRecord files, without TensorFlow."""

@@ -1,0 +1,103 @@
+"""Checks every record's CRCs and, for a dataset, everything that its manifest says."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedtf.errors import FedtfError
+from fedtf.records import framing, storage
+from fedtf.records.dataset import StoredDataset, StoredSplit, missing
+from fedtf.records.manifest import MANIFEST
+from fedtf.records.stream import RecordFile
+from fedtf.terminal import progress
+
+
+@dataclass
+class Verdict:
+    files: int = 0
+    records: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def verify_files(files: list[RecordFile]) -> Verdict:
+    verdict = Verdict(len(files))
+    with progress("Verify", sum(storage.size_of(file.path) for file in files), "B") as bar:
+        for file in files:
+            try:
+                verdict.records += sum(map(len, file.batches(bar.update)))
+            except (FedtfError, OSError) as error:
+                verdict.problems.append(str(error))
+    return verdict
+
+
+def verify_dataset(stored: StoredDataset) -> Verdict:
+    manifest = stored.manifest
+    records = {file.name: file.rows for split in manifest.splits.values() for file in split.files}
+    verdict = Verdict(len(records), sum(records.values()))
+    for name, checksum in manifest.side_files.items():
+        try:
+            stored.read_checked(name, checksum)
+        except FedtfError as error:
+            verdict.problems.append(str(error))
+    can_count = not verdict.problems
+    with progress("Verify", verdict.records, " rows") as bar:
+        for split in stored.splits.values():
+            verdict.problems += _split_problems(split, can_count, bar)
+    listed = {MANIFEST, *manifest.side_files, *records}
+    for path in sorted(stored.folder.iterdir()):
+        if path.name not in listed and not path.name.startswith("."):
+            verdict.problems.append(f"{path} is stray: the manifest does not list it.")
+    return verdict
+
+
+def _split_problems(split: StoredSplit, can_count: bool, bar: Any) -> Iterator[str]:
+    stored = split.dataset
+    counts = np.zeros_like(split.label_counts) if can_count else np.zeros(0)
+    for index, file in enumerate(split.info.files):
+        path, size = stored.folder / file.name, file.rows * stored.layout.record_bytes
+        bar.update(file.rows)
+        try:
+            content = stored.read_checked(file.name, file.checksum, size)
+            framed = np.frombuffer(content, np.uint8).reshape(file.rows, -1)
+            head = slice(framing.HEADER_BYTES)
+            sound = (framed[:, head] == stored.layout.template[head]).all()
+            if not sound or (framing.footers(framed) != framed[:, -framing.FOOTER_BYTES :]).any():
+                raise FedtfError(f"{path}: changed.")
+        except FedtfError:
+            yield _diagnosis(path, file.rows, stored.layout.record_bytes)
+            can_count = False
+        if can_count:
+            rows = stored.layout.decode(content)
+            positions = np.arange(*split.file_starts[index : index + 2])
+            owners = np.searchsorted(split.client_starts, positions, "right") - 1
+            strange = (owners + stored.manifest.first_client != rows.clients) | (
+                (rows.labels >= counts.shape[1]) & bool(counts.size)
+            )
+            if strange.any():
+                yield f"{path}, record {strange.argmax():,}: not the client or class it should be."
+                can_count = False
+            elif counts.size:
+                np.add.at(counts, (owners, rows.labels), 1)
+    totals = {split.info.rows, int(split.file_starts[-1])}
+    if can_count and (totals != {split.client_starts[-1]} or (counts != split.label_counts).any()):
+        yield f"{stored.folder}: the {split.name} split's counts differ from the manifest's."
+
+
+def _diagnosis(path: Path, rows: int, record_bytes: int) -> str:
+    """Where a file that fails its checksum goes wrong, and how."""
+    try:
+        found = sum(map(len, RecordFile(path).batches()))
+    except FileNotFoundError:
+        return str(missing(path))
+    except FedtfError as error:
+        if "not a TFRecord" not in str(error):
+            return str(error)
+        cause = "cut" if storage.size_of(path) < framing.HEADER_BYTES else "changed"
+        return f"{path}, record 0 at byte 0: {cause}: the first header is not sound."
+    if found < rows:
+        place = f"record {found:,} at byte {found * record_bytes:,}"
+        return f"{path}, {place}: cut: the manifest lists {rows:,} records."
+    return f"{path}: changed: its {found:,} records are sound, but not those that were written."
