@@ -27,6 +27,7 @@ setup(
         "filelock>=3.25",
         "fsspec>=2025.10",
         "google-crc32c>=1.7",
+        "h5py>=3.11",
         "huggingface-hub>=1.0",
         "humanfriendly>=10",
         "importlib-resources",  # tensorflow-datasets needs it and does not declare it.
@@ -55,6 +56,7 @@ setup(
             "build",
             "gcp-storage-emulator",
             "hypothesis",
+            "jax",
             "mypy",
             "networkx",
             "pytest",

@@ -45,6 +45,11 @@ class StoredDataset:
             return (names or []).index(client)
         return whole_number("client", client, first, first + self.manifest.num_clients - 1) - first
 
+    def check_is_not(self, out: storage.Location) -> None:
+        """For what is made from this dataset, and so must not replace it."""
+        if str(self.folder.resolve()) == str(storage.as_path(out).resolve()):
+            raise FedtfError(f"{out} is the dataset that is being read. Choose another --out.")
+
     def read_checked(self, name: str, checksum: str, size: int | None = None) -> bytes:
         path = self.folder / name
         try:

@@ -1,6 +1,5 @@
 """Cuts one client's dataset out of a whole one."""
 
-from fedtf.errors import FedtfError
 from fedtf.records import storage, writer
 from fedtf.records.dataset import StoredDataset
 from fedtf.records.publish import building
@@ -16,8 +15,7 @@ def export(
     give the other clients' sizes away.
     """
     stored = StoredDataset(dataset)
-    if str(stored.folder.resolve()) == str(storage.as_path(out).resolve()):
-        raise FedtfError(f"{out} is the dataset to export from. Choose another --out.")
+    stored.check_is_not(out)
     whole, index = stored.manifest, stored.client_index(client)
     own = slice(index, index + 1)
     splits = {}

@@ -4,6 +4,8 @@ import re
 from dataclasses import MISSING, fields
 from typing import Any
 
+import numpy as np
+
 from fedtf.errors import FedtfError, unknown
 from fedtf.pipelines.options import recorded
 from fedtf.pipelines.partitioners import drawn, owners
@@ -59,15 +61,15 @@ def parse(spec: object) -> Partitioner | Owners:
 
 
 def describe(partitioner: Partitioner | Owners) -> str:
-    """The text for the recipe, with every option spelt out."""
+    """The text for the recipe, with the first option and any other that is not its default."""
     if isinstance(partitioner, drawn.Sizes):
         return "sizes:" + ",".join(f"{size:.15g}" for size in partitioner.proportions)
     for name, kind in PARTITIONERS.items():
         if type(partitioner) is kind:
             options = [
                 f"{key}={str(value).lower() if isinstance(value, bool) else recorded(value)}"
-                for key, value in vars(partitioner).items()
-                if value is not None
+                for place, (key, value) in enumerate(vars(partitioner).items())
+                if place == 0 or np.any(value != getattr(kind, key))
             ]
             return f"{name}:{','.join(options)}".rstrip(":")
     own = getattr(partitioner, "function", partitioner)

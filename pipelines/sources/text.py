@@ -2,21 +2,21 @@
 
 import io
 import re
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO, Any, Protocol
 
 import charset_normalizer
+import numpy as np
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines import limits
 from fedtf.pipelines.sources import base
 from fedtf.pipelines.sources.base import Block, Part
 from fedtf.pipelines.sources.files import SourceFile
+from fedtf.threads import ahead
 
 _HEAD_BYTES = 2**20
 _MOST_LINES_IN_A_ROW = 1000
@@ -106,18 +106,17 @@ class TextFile:
 
     def _read_through(self, form: Format, skip: int, _: int) -> Iterator[Block]:
         """A stream has one reader, so threads parse its chunks while it unpacks the next."""
-        parsing: deque[Future[Iterator[Block]]] = deque()
+        for blocks in ahead(form.parse, self._chunks(form, skip), 2):
+            yield from blocks
+
+    def _chunks(self, form: Format, skip: int) -> Iterator[Chunk]:
         lines, carried = skip, b""
-        with self._open_at_rows(skip) as stream, ThreadPoolExecutor(2) as pool:
+        with self._open_at_rows(skip) as stream:
             while content := carried + stream.read(base.BLOCK_BYTES):
                 rest, carried = self._rest_of_row(stream, form)
-                chunk = Chunk(content + rest, self.file, partial(int, lines))
-                parsing.append(pool.submit(form.parse, chunk))
-                lines += chunk.content.count(b"\n")
-                if len(parsing) > 2:
-                    yield from parsing.popleft().result()
-            for blocks in parsing:
-                yield from blocks.result()
+                content += rest
+                yield Chunk(content, self.file, partial(int, lines))
+                lines += int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
 
     def _rest_of_row(self, stream: IO[bytes], form: Format) -> tuple[bytes, bytes]:
         """The bytes up to the start of the next row, and that row's first line."""

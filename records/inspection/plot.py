@@ -49,18 +49,23 @@ def plot(path: storage.Location, split: str = "train", kind: str = "auto") -> Fi
 
     drawing = Figure(figsize=(9, 4.5), layout="constrained", dpi=110)
     drawing.suptitle(_literal(title, 80))
-    if kind == "heatmap":
+    # Where bars would be too thin to show both, the labels are shares and the sizes go on top.
+    in_shares = kind == "heatmap" or (kind == "bars" and len(sizes) > 50)
+    heights = counts[order] / (sizes[order, None].clip(1) if in_shares else 1)
+    if in_shares:
         top, axes = drawing.subplots(2, sharex=True, height_ratios=[1, 4])
         _stack(top, sizes[order, None], ["0.45"])
-        shares = (counts[order] / sizes[order, None].clip(1)).T
-        image = axes.imshow(shares, aspect="auto", cmap="Blues", vmin=0, interpolation="nearest")
+    else:
+        axes = drawing.subplots()
+    if kind == "heatmap":
+        image = axes.imshow(heights.T, aspect="auto", cmap="Blues", vmin=0, interpolation="nearest")
         drawing.colorbar(image, ax=axes, label="share of the client's rows", pad=0.01)
         _name_ticks(axes.yaxis, classes or ())
         axes.set_ylabel("label")
     elif kind == "bars":
-        axes = drawing.subplots()
         palette = colormaps["tab10" if counts.shape[1] <= 10 else "tab20"]
-        layers = _stack(axes, counts[order], [palette(n) for n in range(counts.shape[1])])
+        layers = _stack(axes, heights, [palette(n) for n in range(counts.shape[1])])
+        axes.set_ylabel("share of the client's rows" if in_shares else "rows")
         names = [_literal(name) for name in classes or ()]
         axes.legend(
             layers[::-1],
@@ -72,7 +77,6 @@ def plot(path: storage.Location, split: str = "train", kind: str = "auto") -> Fi
             title="label",
         )
     else:
-        axes = drawing.subplots()
         _stack(axes, sizes[order, None], ["C0"])
     axes.set(xlabel=axis_name, xlim=(-0.5, len(order) - 0.5))
     if len(sizes) > 50:

@@ -1,0 +1,124 @@
+"""VGG16's convolutions (Simonyan and Zisserman, 2015) as a frozen Keras model of raw pixels."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from fedtf.embedding import weights as sources
+from fedtf.embedding.convolution import convolved
+from fedtf.errors import FedtfError, unknown
+
+# Each precision, and the type that it computes in.
+PRECISIONS = {
+    "float32": "float32",
+    "tensorfloat32": "float32",
+    "float16": "float16",
+    "bfloat16": "bfloat16",
+}
+SMALLEST = 32  # Five poolings leave nothing of less.
+_POOLED_AFTER = (1, 3, 6, 9, 12)
+
+
+@keras.saving.register_keras_serializable(package="fedtf")
+class VGG16(keras.Model):
+    """Maps a batch of grey or RGB pixels from 0 to 255 to 512 float32 features each.
+
+    weights: a Hugging Face repository in torchvision's layout, "imagenet" for Keras's own,
+        "random", or a .safetensors or .h5 file. Each gets the preprocessing it was trained with.
+    precision: "float32", or for a GPU "tensorfloat32", "float16" ("half") or "bfloat16".
+    """
+
+    def __init__(
+        self, weights: Any = sources.DEFAULT, precision: str = "float32", **options: Any
+    ) -> None:
+        precision = "float16" if precision == "half" else precision
+        if precision not in PRECISIONS:
+            raise unknown("precision", precision, [*PRECISIONS, "half"])
+        loaded = weights if isinstance(weights, sources.Weights) else sources.load(str(weights))
+        super().__init__(**{"name": "vgg16", "dtype": "float32", "trainable": False, **options})
+        self.precision = precision
+        self.about = loaded.about
+
+        def held(values: np.ndarray) -> keras.Variable:
+            variable = self.add_weight(shape=values.shape, initializer="zeros", trainable=False)
+            variable.assign(np.ascontiguousarray(values))
+            return variable
+
+        self.kernels = [held(kernel) for kernel, _ in loaded.convolutions]
+        self.biases = [held(bias) for _, bias in loaded.convolutions]
+        self.built = True
+
+    def call(
+        self,
+        pixels: Any,
+        shift: Any = None,
+        divisor: Any = None,
+        size: int | None = None,
+        pool: int = 1,
+        on_cpu: bool = False,
+    ) -> Any:
+        """`shift` and `divisor`, `[batch, channels]`, replace the weights' own preprocessing.
+
+        `on_cpu` takes a route that is quicker there for batches of a hundred or more.
+        """
+        x = ops.cast(pixels, "float32")
+        x = ops.expand_dims(x, -1) if len(x.shape) == 3 else x
+        if len(x.shape) != 4 or x.shape[-1] not in (1, 3):
+            raise FedtfError(f"VGG16 takes a batch of grey or RGB images, not {pixels.shape}.")
+        height, width = resized(x.shape[1:3], size)
+        if (height, width) != tuple(x.shape[1:3]):
+            x = ops.image.resize(
+                x, (height, width), antialias=height < x.shape[1], data_format="channels_last"
+            )
+        if shift is None:
+            x = (x - np.float32(self.about["mean"])) / np.float32(self.about["std"])
+        else:
+            x = (x - shift[:, None, None]) / divisor[:, None, None] * np.ones(3, np.float32)
+
+        dtype = PRECISIONS[self.precision]
+        x = ops.cast(x, dtype)
+        for layer, weights in enumerate(zip(self.kernels, self.biases)):
+            kernel, bias = (ops.cast(part, dtype) for part in weights)
+            x = ops.relu(convolved(x, kernel, on_cpu and dtype == "float32") + bias)
+            if layer in _POOLED_AFTER:
+                x = ops.max_pool(x, 2, 2, data_format="channels_last")
+        down, across = (_averaging(side, pool) for side in x.shape[1:3])
+        x = ops.cast(x, "float32")
+        if (*x.shape[1:3], pool) != (1, 1, 1):
+            x = ops.einsum("nhwc,hi,wj->ncij", x, down, across)  # Channels first, as torchvision.
+        return ops.reshape(x, (-1, math.prod(x.shape[1:])))
+
+    def get_config(self) -> dict[str, Any]:
+        widths = [bias.shape[0] for bias in self.biases]
+        return {
+            "about": dict(self.about),
+            "widths": widths,
+            "precision": self.precision,
+            "name": self.name,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "VGG16":
+        """Blank, since a saved model brings its own values and should need no download."""
+        pairs = zip([3, *config["widths"]], config["widths"])
+        blank = [
+            (np.zeros((3, 3, *pair), np.float32), np.zeros(pair[1], np.float32)) for pair in pairs
+        ]
+        return cls(
+            sources.Weights(config["about"], blank), config["precision"], name=config["name"]
+        )
+
+
+def resized(shape: Any, size: int | None) -> tuple[int, int]:
+    """The height and width at which images of `shape` are embedded."""
+    return (size, size) if size else (max(shape[0], SMALLEST), max(shape[1], SMALLEST))
+
+
+def _averaging(side: int, cells: int) -> np.ndarray:
+    """`[side, cells]`: PyTorch's adaptive average pooling along one axis."""
+    place, cell = np.arange(side)[:, None], np.arange(cells)
+    inside = (place >= cell * side // cells) & (place < -(-(cell + 1) * side // cells))
+    return (inside / inside.sum(0)).astype(np.float32)

@@ -1,0 +1,80 @@
+"""One worker of test_distribute.py: prints what its replicas were given."""
+
+import json
+import os
+import sys
+from itertools import islice
+
+import keras
+import tensorflow as tf
+
+import fedtf
+
+is_cluster = "TF_CONFIG" in os.environ
+cpus = [tf.config.LogicalDeviceConfiguration()] * (2 if is_cluster else 4)
+tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], cpus)
+if is_cluster:
+    # Its public constructor gives each worker one replica on a machine with no GPU.
+    from tensorflow.python.distribute import collective_all_reduce_strategy as multi_worker
+
+    def two_cpus(self, resolver, task):
+        return (f"{task}/device:CPU:0", f"{task}/device:CPU:1"), "CPU"
+
+    multi_worker.CollectiveAllReduceExtended._initialize_local_devices = two_cpus
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+else:
+    strategy = tf.distribute.MirroredStrategy([f"CPU:{index}" for index in range(4)])
+assert strategy.num_replicas_in_sync == 4
+
+
+def load(name, memory="1GiB", ids=True):
+    parser = fedtf.Parser(ids=ids, flatten=True, normalize="symmetric")
+    return fedtf.load(f"{sys.argv[1]}/{name}", parser=parser, memory=memory)
+
+
+def rows(batches):
+    parts = (
+        part for *_, ids in batches for part in strategy.experimental_local_results(ids["row"])
+    )
+    return [row for part in parts for row in part.numpy().tolist()]
+
+
+@tf.function
+def count(batches):
+    total = 0
+    for _, y, _ in batches:
+        total += strategy.reduce("SUM", strategy.run(tf.size, (y,)), axis=None)
+    return total
+
+
+cases = [
+    (name, by, "1GiB") for name in ("one", "uneven", "tiny", "apart") for by in ("rows", "clients")
+]
+report = {
+    "finite": {
+        f"{name} {by} {memory}": rows(
+            load(name, memory).distribute(strategy, 16, seed=0, by=by, epochs=1)
+        )
+        for name, by, memory in [*cases, ("uneven", "clients", 8000)]
+    },
+    "endless": rows(islice(load("uneven").distribute(strategy, 16, seed=0), 26)),
+    "evaluated": int(
+        count(load("uneven").distribute(strategy, 16, seed=0, by="clients", epochs=1))
+    ),
+}
+resumed = rows(islice(load("uneven").distribute(strategy, 16, seed=0, start_step=20), 6))
+report["resumes"] = resumed == report["endless"][-len(resumed) :]
+
+if not is_cluster:
+    data, report["fits"] = load("one", ids=False), []
+    for batches, steps in (
+        (data.stream(16, seed=0), 7),
+        (data.distribute(strategy, 16, seed=0), 7),
+        (data.batches(16), None),
+    ):
+        with strategy.scope():
+            model = keras.Sequential([keras.Input([192]), keras.layers.Dense(4)])
+            model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True))
+        fit = model.fit(batches, epochs=8, steps_per_epoch=steps, verbose=0, shuffle=False)
+        report["fits"].append(fit.history["loss"])
+print(json.dumps(report))

@@ -1,0 +1,76 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from collections import Counter
+
+import keras
+import numpy as np
+import pytest
+
+import fedtf
+from support import ROOT, images, python, write_dataset
+
+PROGRAM = ROOT / "tests/reader/replicas.py"
+SIZES = {"one": [101], "uneven": [90, 1, 8, 2, 1], "tiny": [3], "apart": [10] * 4}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    """A copy of the datasets for each worker. In "apart", each lacks the other's files."""
+    root = tmp_path_factory.mktemp("workers")
+    for name, sizes in SIZES.items():
+        write_dataset(root / "whole" / name, {"train": (*images(sum(sizes)), sizes)})
+    for worker in range(2):
+        own = shutil.copytree(root / "whole", root / str(worker))
+        for file in sorted((own / "apart").glob("*tfrecord*"))[2 - 2 * worker :][:2]:
+            file.unlink()
+    return root
+
+
+def check(reports):
+    for case in reports[0]["finite"]:
+        rows = sorted(row for report in reports for row in report["finite"][case])
+        assert rows == [*range(sum(SIZES[case.split()[0]]))], case
+    counts = Counter(row for report in reports for row in report["endless"])
+    assert len(counts) == 102
+    assert max(counts.values()) - min(counts.values()) <= 1
+    assert all(report["resumes"] for report in reports)
+    assert {report["evaluated"] for report in reports} == {102}
+
+
+def test_mirrored_strategy_on_four_devices(folders):
+    finished = python(PROGRAM, folders / "whole")
+    assert finished.returncode == 0, finished.stderr
+    report = json.loads(finished.stdout)
+    check([report])
+    assert all(losses[-1] < losses[0] for losses in report["fits"])
+
+
+def test_two_workers_with_two_replicas_each(folders):
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]}
+    workers = []
+    try:
+        for index in range(2):
+            config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+            command = [sys.executable, PROGRAM, folders / str(index)]
+            environment = {**os.environ, "TF_CONFIG": config}
+            workers.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE))
+        check([json.loads(worker.communicate(timeout=200)[0]) for worker in workers])
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def test_keras_fits_a_stream_and_evaluates_batches(small, memory):
+    data = small.load(memory=memory, ids=False, normalize="dataset", flatten=True)
+    model = keras.Sequential([keras.layers.Dense(4)])
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True), metrics=["accuracy"])
+    options = {"epochs": 5, "verbose": 0, "shuffle": False, "validation_data": data.batches(64)}
+    history = model.fit(data.stream(32, seed=0), steps_per_epoch=data.steps(32), **options).history
+    assert history["val_loss"][-1] < history["val_loss"][0]
+    right = fedtf.count_correct(model.predict(data.batches(64), verbose=0), small.y)
+    assert np.isclose(history["val_accuracy"][-1], right / 300)
