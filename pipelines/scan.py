@@ -75,7 +75,7 @@ class Scanner:
             large = {column: exact[kept] for column, exact in large.items()}
         large_column = self._column_name(min(large), block) if large else None
         if large:
-            if gaps or narrowest(values) != np.int64:
+            if narrowest(values) != np.int64:
                 raise inexact(block.place(0), str(large_column))
             values = values.astype(np.int64)
             values[:, list(large)] = np.transpose(list(large.values()))
@@ -197,7 +197,7 @@ class Scanner:
 def narrowest(values: np.ndarray) -> np.dtype:
     """The smallest type that holds all these floats exactly."""
     with np.errstate(over="ignore", invalid="ignore"):
-        for dtype in map(np.dtype, ("uint8", "int16", "int32", "float32", "int64")):
+        for dtype in map(np.dtype, ("uint8", "int16", "int32", "int64", "float32")):
             # The first row rules most types out, for next to nothing.
             tried = (values[:1], values)
             if all(np.array_equal(v.astype(dtype), v, equal_nan=dtype.kind == "f") for v in tried):

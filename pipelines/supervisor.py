@@ -1,5 +1,6 @@
 """Carries a worker's error back to the user, and stops and watches the steps that run here."""
 
+import logging
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,11 @@ from fedtf.terminal import progress
 _WRAPPED = re.compile(r"fedtf-error<([\w%.~/-]*)>")
 # The step whose outputs are each step's tasks. The rest are counted in the rows of the scan.
 _FED_BY = {"Spill": "Plan", "Write": "ListBuckets"}
+
+# Beam would log our error, in its wrapping and with a traceback, before we raise it plainly.
+logging.getLogger("apache_beam.runners.common").addFilter(
+    lambda record: not _WRAPPED.search(record.getMessage())
+)
 
 
 class _Watch:

@@ -19,6 +19,9 @@ def as_path(location: Location) -> Path:
         return Path(text).expanduser()
     from upath import UPath
 
+    # gcsfs's experimental client adds a gRPC service, and permissions, that we have no use for.
+    os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+
     try:
         path = UPath(text)
         _ = path.fs

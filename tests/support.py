@@ -3,11 +3,12 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
-from fedtf.records import writer
-from fedtf.records.dataset import offsets
+from fedtf.records import storage, writer
+from fedtf.records.dataset import StoredDataset, offsets
 from fedtf.records.publish import building
 from fedtf.records.schema import Rows, Schema
 
@@ -72,3 +73,26 @@ def gathered(dataset):
 def rows_of(dataset):
     """The source rows that a dataset with `ids=True` yields, in order."""
     return [row for *_, ids in dataset for row in ids["row"].numpy().tolist()]
+
+
+def stored(path, split="train"):
+    """A split's rows in the source's order, with its `schema`, read without TensorFlow."""
+    dataset = StoredDataset(path)
+    files = range(len(dataset.split(split).info.files))
+    rows = Rows(*map(np.concatenate, zip(*map(dataset.split(split).read, files))))
+    order = np.argsort(rows.source_rows)
+    x, y, clients, source_rows = (part[order] for part in rows)
+    return SimpleNamespace(x=x, y=y, clients=clients, rows=source_rows, schema=dataset.schema)
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in storage.as_path(folder).iterdir()}
+
+
+def libsvm_text(rows, columns=20, seed=0):
+    rng = np.random.default_rng(seed)
+    lines = (
+        f"{rng.integers(3)} " + " ".join(f"{n}:{v:.5g}" for n, v in enumerate(row, 1))
+        for row in rng.normal(size=(rows, columns))
+    )
+    return "\n".join(lines) + "\n"

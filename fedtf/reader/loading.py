@@ -25,6 +25,12 @@ class Pieces(NamedTuple):
     def take(self, picks: tf.Tensor) -> "Pieces":
         return Pieces(*(tf.gather(part, picks) for part in self))
 
+    def sliced(self, slices: int) -> "Pieces":
+        ends = self.sizes[:, None] * np.arange(slices + 1) // slices
+        each = self.take(np.repeat(np.arange(len(self.sizes)), slices))
+        firsts, sizes = (tf.reshape(part, [-1]) for part in (ends[:, :-1], np.diff(ends)))
+        return each._replace(firsts=each.firsts + firsts, sizes=sizes)
+
     def between(self, first: tf.Tensor, last: tf.Tensor) -> "Pieces":
         """The rows from `first` up to `last`, counted through all the pieces."""
         starts = tf.cumsum(self.sizes, exclusive=True)
@@ -52,20 +58,30 @@ def pieces_of(split: StoredSplit, view: View, by_client: bool) -> tuple[Pieces, 
     return Pieces(*map(tf.convert_to_tensor, columns)), runs.clients[begins]
 
 
-def load(schema: Schema, remote: bool, pieces: Pieces) -> Table:
-    """The pieces' rows. They are written into place, so memory peaks at the table and a file."""
-    starts = tf.cumsum(pieces.sizes, exclusive=True)
-    rows = tf.cast(tf.reduce_sum(pieces.sizes), tf.int32)
+def blank_table(schema: Schema, rows: tf.Tensor) -> Table:
+    """Room for `rows` rows. `Empty` is stateful, so no two iterators can be given the same."""
+    rows = tf.cast(rows, tf.int32)
+    layout = row_layout(schema)
+    return Table(*(tf.raw_ops.Empty(shape=[rows, *shape], dtype=dtype) for shape, dtype in layout))
 
-    def add(index: tf.Tensor, table: Table) -> Any:
+
+def load(schema: Schema, remote: bool, pieces: Pieces, table: Table) -> tf.Tensor:
+    """Overwrites the start of `table` with the pieces' rows, and then returns their positions.
+
+    Writing in place lets every window use the same memory.
+    """
+    ends = tf.cast(tf.concat([[0], tf.cumsum(pieces.sizes)], 0), tf.int32)
+
+    def add(index: tf.Tensor, rows: tf.Tensor) -> Any:
         piece = Pieces(*(part[index] for part in pieces))
-        places = tf.range(starts[index], starts[index] + piece.sizes)[:, None]
+        places = tf.range(ends[index], ends[index + 1])
         found = _decoded(schema, _records(schema, remote, piece))
-        return index + 1, Table(*map(tf.tensor_scatter_nd_update, table, [places] * 4, found))
+        written = [tf.raw_ops.InplaceUpdate(x=x, i=places, v=v) for x, v in zip(table, found)]
+        with tf.control_dependencies(written):
+            return index + 1, rows + tf.size(places)
 
-    blank = Table(*(tf.zeros([rows, *shape], dtype) for shape, dtype in row_layout(schema)))
     count = tf.size(pieces.sizes)
-    return tf.while_loop(lambda index, _: index < count, add, (0, blank), parallel_iterations=2)[1]
+    return tf.range(tf.while_loop(lambda n, _: n < count, add, (0, 0), parallel_iterations=2)[1])
 
 
 def _records(schema: Schema, remote: bool, piece: Pieces) -> tf.Tensor:

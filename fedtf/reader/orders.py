@@ -54,9 +54,10 @@ def with_rows(
     return _flat_map(Dataset.range(1), lambda _: use(loaded(batching, rows)))
 
 
-def loaded(batching: Batching, pieces: Pieces) -> Cached:
-    table = loading.load(batching.parsing.schema, batching.remote, pieces)
-    return Cached(table, tf.range(tf.size(table.labels)))
+def loaded(batching: Batching, pieces: Pieces, table: Table | None = None) -> Cached:
+    schema = batching.parsing.schema
+    table = table or loading.blank_table(schema, tf.reduce_sum(pieces.sizes))
+    return Cached(table, loading.load(schema, batching.remote, pieces, table))
 
 
 def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, at: Progress) -> Any:
@@ -84,7 +85,7 @@ def windows(
     size, batch = tf.reduce_sum(pieces.sizes), batching.size
     skipped = at.first_step * batch
 
-    def window(number: tf.Tensor) -> Dataset:
+    def window(table: Table, number: tf.Tensor) -> Dataset:
         epoch, place = number // count, number % count
         first, last = place * size // count, (place + 1) * size // count
         dealt = (
@@ -92,7 +93,7 @@ def windows(
             if batching.shuffled
             else pieces
         )
-        rows = loaded(batching, dealt.between(first, last))
+        rows = loaded(batching, dealt.between(first, last), table)
         order = _shuffled(batching, rows.positions, at.key, number)
         start = epoch * size + first
         begin = tf.maximum(start, skipped)
@@ -105,8 +106,13 @@ def windows(
         return inline_map(Dataset.range(begin // batch, -((epoch * -size - last) // batch)), piece)
 
     first_window = skipped // size * count + ((skipped % size + 1) * count - 1) // size
-    numbers = Dataset.range(first_window, tf.minimum(at.epochs, ENDLESS // count) * count)
-    batches = _flat_map(numbers, window).rebatch(batch, batching.drop_remainder)
+
+    def all_windows(_: tf.Tensor) -> Dataset:
+        table = loading.blank_table(batching.parsing.schema, -(-size // count))
+        numbers = Dataset.range(first_window, tf.minimum(at.epochs, ENDLESS // count) * count)
+        return _flat_map(numbers, lambda number: window(table, number))
+
+    batches = _flat_map(Dataset.range(1), all_windows).rebatch(batch, batching.drop_remainder)
     return ready(_parsed(batching, batches, lambda rows: rows, scaling, at), at)
 
 
@@ -144,12 +150,18 @@ def augmenting_seed(key: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
     return seed_of(key + _AUGMENTING, step)
 
 
-def permuted(values: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    return tf.random.experimental.stateless_shuffle(values, seed, alg="philox")
+def permuted(values: tf.Tensor, key: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
+    """Fisher and Yates's shuffle, with the `number`th stream of the Philox generator of `key`."""
+    return tf.raw_ops.StatelessShuffle(
+        value=values,
+        key=tf.bitcast(tf.reshape(key, [1]), tf.uint64),
+        counter=tf.bitcast(number * tf.constant([0, 1], tf.int64), tf.uint64),
+        alg=tf.random.Algorithm.PHILOX.value,
+    )
 
 
 def _shuffled(batching: Batching, values: tf.Tensor, key: tf.Tensor, number: Any) -> tf.Tensor:
-    return permuted(values, seed_of(key, number)) if batching.shuffled else values
+    return permuted(values, key, number) if batching.shuffled else values
 
 
 def _dealt(pieces: Pieces, hands: tf.Tensor, seed: tf.Tensor) -> Pieces:

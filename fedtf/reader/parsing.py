@@ -112,18 +112,18 @@ class Parsing:
                     part, [[0, fused_rows - count]] + [[0, 0]] * (part.shape.rank - 1)
                 )
         inputs = by_row | shared
-        arguments = (Parsing._kernel, (self, tuple(inputs)), list(inputs.values()))
-        x, fits = (
-            self._kernel(tuple(inputs), *inputs.values())
-            if fused_rows is None
-            else compiled(*arguments)
-        )
+        if fused_rows is None:
+            x, fits = self._kernel(tuple(inputs), False, *inputs.values())
+        else:
+            x, fits = compiled(Parsing._kernel, (self, tuple(inputs), True), list(inputs.values()))
         x = tf.reshape(x[:count] if is_padded else x, [count, *self.x_shape])
         if self.parser.quantize and self.may_overflow:
             return checked(x, fits, self.parser.quantize.refusal())
         return x
 
-    def _kernel(self, names: tuple[str, ...], *tensors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _kernel(
+        self, names: tuple[str, ...], is_fused: bool, *tensors: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         given, parser, size = dict(zip(names, tensors)), self.parser, self.schema.size
         x = raw = tf.ensure_shape(given["values"], [None, size])
         if "draws" in given and parser.augment:
@@ -131,9 +131,9 @@ class Parsing:
         if "shift" in given:
             period = tf.shape(given["shift"])[1]
             lines = tf.reshape(tf.cast(x, self.work_type), [-1, size // period, period])
-            x = tf.reshape(
-                (lines - given["shift"][:, None]) / given["divisor"][:, None], [-1, size]
-            )
+            # XLA would multiply by a shared divisor's reciprocal, which rounds differently.
+            divisor = given["divisor"][:, None] + (0 * lines if is_fused else 0)
+            x = tf.reshape((lines - given["shift"][:, None]) / divisor, [-1, size])
         if self.expands:
             columns, codes = self._expansion
             is_code = tf.cast(tf.gather(raw, columns, axis=1), tf.int32) == codes

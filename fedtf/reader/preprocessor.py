@@ -18,8 +18,10 @@ class Preprocessor(tf.Module):
         super().__init__(name="preprocessor")
         schema = parsing.schema
         # Kept in closures, where a saved model does not look for things to save.
-        self._parse = lambda values: parsing.x(values, None, scaling)
+        self._parsing = lambda: parsing
         self._schema = lambda: schema
+        # As constants, TensorFlow would turn the division into a product, which rounds differently.
+        self._scaling = [tf.Variable(part, trainable=False) for part in (scaling or ())[:2]]
         self._codes = {
             str(at): tf.lookup.StaticHashTable(
                 tf.lookup.KeyValueTensorInitializer(list(names), np.arange(len(names))), -1
@@ -55,7 +57,9 @@ class Preprocessor(tf.Module):
                 tf.math.is_nan(values), tf.constant(schema.fills, values.dtype), values
             )
         finite = tf.reduce_all(tf.math.is_finite(values))
-        return self._parse(checked(values, finite, "A value is missing or infinite."))
+        values = checked(values, finite, "A value is missing or infinite.")
+        scaling = Scaling(self._scaling[0], self._scaling[1], None) if self._scaling else None
+        return self._parsing().x(values, None, scaling)
 
     def _numbers(self, given: tf.Tensor) -> tf.Tensor:
         stored = tf.as_dtype(self._schema().dtype)

@@ -60,7 +60,7 @@ def rounds(
     def cohort_of(number: tf.Tensor) -> tf.Tensor:
         if members.cohorts is not None:
             return tf.reshape(members.cohorts, [-1, schedule.cohort])[number]
-        order = orders.permuted(tf.range(tf.size(members.ids)), orders.seed_of(at.key, number))
+        order = orders.permuted(tf.range(tf.size(members.ids)), at.key, number)
         return tf.ensure_shape(order[: schedule.cohort], [schedule.cohort])
 
     def gathered(number: tf.Tensor, cohort: tf.Tensor, rows: Cached, starts: tf.Tensor) -> Any:

@@ -63,9 +63,11 @@ def epochs(
     at = _progress(key, start_step, count, None if count is None else steps)
     if supply.is_cached or size <= budget:
         return tfdata.build(orders.epochs, batching, supply.rows(view), scaling, at)
-    pieces = supply.mixable_pieces(view) if shuffled else supply.rows(view)
-    windows = tf.constant(-(-size // max(budget // 2, 1)), tf.int64)
-    return tfdata.build(orders.windows, batching, pieces, windows, scaling, at)
+    windows = -(-size // max(budget // 2, 1))
+    pieces = supply.mixable_pieces(view, windows) if shuffled else supply.rows(view)
+    return tfdata.build(
+        orders.windows, batching, pieces, tf.constant(windows, tf.int64), scaling, at
+    )
 
 
 def chunks(

@@ -17,6 +17,9 @@ from fedtf.records.dataset import StoredSplit
 from fedtf.records.scaling import BY_CLIENT, ClientScaling, divisor
 from fedtf.records.schema import Rows
 
+_SKEWED = 0.25  # The total variation between a client's labels and everyone's.
+_PIECES_PER_CLASS, _MOST_PIECES, _MOST_SLICES = 4, 40, 8
+
 
 class Supply:
     def __init__(self, split: StoredSplit, parser: Parser, memory: int) -> None:
@@ -51,12 +54,20 @@ class Supply:
         self._cache.fill(view.pieces(self.split.file_starts)[1].tolist())
         return Cached(self._cache.table, tf.constant(view.positions().astype(np.int32)))
 
-    def mixable_pieces(self, view: View) -> Pieces:
+    def mixable_pieces(self, view: View, windows: int) -> Pieces:
         """The view's pieces, sorted by their clients' commonest label."""
         pieces, clients = pieces_of(self.split, view, by_client=False)
         if self.schema.is_regression:
             return pieces
-        return pieces.take(np.argsort(self.split.label_counts[clients].argmax(1), kind="stable"))
+        counts = self.split.label_counts[clients]
+        mixes, pooled = counts / counts.sum(1, keepdims=True), counts.sum(0) / counts.sum()
+        pieces = pieces.take(np.argsort(counts.argmax(1), kind="stable"))
+        if np.abs(mixes - pooled).sum(1).mean() / 2 < _SKEWED:
+            return pieces
+        # A window of a few skewed files would lack labels. Slices of more files mend that, at the
+        # price of reading each file once for every slice.
+        wanted = min(_PIECES_PER_CLASS * np.count_nonzero(pooled), _MOST_PIECES) * windows
+        return pieces.sliced(min(-(-wanted // len(clients)), _MOST_SLICES))
 
     def key(self, view: View, seed: object, purpose: str) -> int:
         return view.key(seed, purpose, self.split.client_starts, self.first_client)

@@ -77,7 +77,9 @@ class SourceFile:
                 yield stream
 
     def open_raw(self) -> IO[bytes]:
-        return storage.as_path(self.url).open("rb")
+        path = storage.as_path(self.url)
+        # fsspec's files lack some of a file's methods.
+        return io.BufferedReader(path.open("rb", buffering=0), 2**16)
 
     def is_packed(self) -> bool:
         with self.open_raw() as raw:

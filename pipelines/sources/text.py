@@ -43,7 +43,7 @@ class Chunk:
 
 class Format(Protocol):
     def starts_row(self, line: bytes) -> bool:
-        """Whether a chunk may begin here. It may not inside a quoted cell."""
+        """Whether a line looks like a whole row, and not like part of a quoted cell."""
 
     def parse(self, chunk: Chunk) -> Iterator[Block]: ...
 
@@ -83,7 +83,9 @@ class TextFile:
     def part(self, split: str, form: Format, skip_lines: int) -> Part:
         """The rows after the first `skip_lines` lines."""
         light = replace(self, head="")  # Workers are sent this.
-        if self.packed or self.transcode_from:
+        # Only reading from the start tells for sure whether a line end is inside a quoted cell.
+        has_long_cells = any(line.count('"') % 2 for line in self.head.split("\n"))
+        if self.packed or self.transcode_from or has_long_cells:
             return Part(split, partial(light._read_through, form, skip_lines))
         size = base.BLOCK_BYTES
         pieces = -(-self.file.size // size)
@@ -93,39 +95,40 @@ class TextFile:
         with self._open_at_rows(skip) as stream:
             first = stream.tell()
 
-            def boundary(offset: int) -> int:
-                if offset <= first:
-                    return first
-                stream.seek(offset - 1)
-                return offset - 1 + len(self._rest_of_row(stream, form)[0])
-
-            start, stop = boundary(piece * size), boundary((piece + 1) * size)
+            start, stop = (
+                first if offset <= first else self._next_row(stream, form, offset)
+                for offset in (piece * size, (piece + 1) * size)
+            )
             stream.seek(start)
             content = stream.read(max(stop - start, 0))
         yield from form.parse(Chunk(content, self.file, partial(self._lines_before, start)))
 
     def _read_through(self, form: Format, skip: int, _: int) -> Iterator[Block]:
         """A stream has one reader, so threads parse its chunks while it unpacks the next."""
-        for blocks in ahead(form.parse, self._chunks(form, skip), 2):
+        for blocks in ahead(form.parse, self._chunks(skip), 2):
             yield from blocks
 
-    def _chunks(self, form: Format, skip: int) -> Iterator[Chunk]:
-        lines, carried = skip, b""
+    def _chunks(self, skip: int) -> Iterator[Chunk]:
+        lines = skip
         with self._open_at_rows(skip) as stream:
-            while content := carried + stream.read(base.BLOCK_BYTES):
-                rest, carried = self._rest_of_row(stream, form)
-                content += rest
+            while content := stream.read(base.BLOCK_BYTES):
+                parts, quotes = [content], _count(content, b'"') if b'"' in content else 0
+                while len(parts) == 1 or (quotes % 2 and len(parts) < _MOST_LINES_IN_A_ROW):
+                    parts.append(self._line(stream))
+                    quotes += parts[-1].count(b'"')
+                content = b"".join(parts)
                 yield Chunk(content, self.file, partial(int, lines))
-                lines += int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
+                lines += _count(content, b"\n")
 
-    def _rest_of_row(self, stream: IO[bytes], form: Format) -> tuple[bytes, bytes]:
-        """The bytes up to the start of the next row, and that row's first line."""
-        rest = [self._line(stream)]
-        while (line := self._line(stream)) and len(rest) < _MOST_LINES_IN_A_ROW:
-            if form.starts_row(line):
+    def _next_row(self, stream: IO[bytes], form: Format, offset: int) -> int:
+        """Where the first row at or after `offset` starts."""
+        stream.seek(offset - 1)
+        offset += len(self._line(stream)) - 1
+        for _ in range(_MOST_LINES_IN_A_ROW):
+            if not (line := self._line(stream)) or form.starts_row(line):
                 break
-            rest.append(line)
-        return b"".join(rest), line
+            offset += len(line)
+        return offset
 
     def _line(self, stream: IO[bytes]) -> bytes:
         line = stream.readline(limits.ROW_BYTES)
@@ -149,6 +152,11 @@ class TextFile:
         with self.file.open() as stream:
             sizes = (min(2**22, offset - start) for start in range(0, offset, 2**22))
             return sum(stream.read(size).count(b"\n") for size in sizes)
+
+
+def _count(content: bytes, byte: bytes) -> int:
+    """Several times faster than `bytes.count`, and lets other threads run."""
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(byte)))
 
 
 class _Utf8:

@@ -103,8 +103,8 @@ def _label_map(split: StoredSplit, names: tuple[str, ...]) -> Iterator[str]:
     shares = split.label_counts[shown] / np.maximum(split.client_sizes[shown], 1)[:, None]
     levels = np.ceil(np.sqrt(shares / max(shares.max(), 1e-9)) * (len(_SHADES) - 1)).astype(int)
     clients = "client" if len(shown) == total else f"{len(shown)} of {total:,} clients"
-    labels = "labels" if len(classes) == len(names) else f"the {len(classes)} commonest labels"
-    yield f"  Share of {labels} by {clients}, {split.name} (█ up to {shares.max():.0%}):"
+    labels = "Labels" if len(classes) == len(names) else f"The {len(classes)} commonest labels"
+    yield f"  {labels} by {clients} in {split.name} (█ is up to {shares.max():.0%}):"
     width = min(_MAP_CLIENTS // len(shown), 4)
     for label in classes:
         cells = "".join(_SHADES[level] * width for level in levels[:, label])

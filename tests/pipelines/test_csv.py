@@ -1,0 +1,200 @@
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import tempfile
+import zipfile
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fedtf
+from fedtf import FedtfError
+from support import stored
+
+CLEAN = "dose,city,label\n1.5,Zürich,yes\n20,Oslo,no\n-0.25,Zürich,no\n1234.5,Oslo,yes\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def zipped(text):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("folder/t.csv", text)
+    return content.getvalue()
+
+
+def lines(change):
+    return "".join(change(n, line) + "\n" for n, line in enumerate(CLEAN.splitlines()))
+
+
+VARIANTS = {
+    "clean.csv": CLEAN,
+    "crlf.csv": CLEAN.replace("\n", "\r\n"),
+    "cr.csv": CLEAN.replace("\n", "\r"),
+    "unfinished.csv": CLEAN.strip(),
+    "bom.csv": CLEAN.encode("utf-8-sig"),
+    "utf16.txt": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows.csv": CLEAN.encode("cp1252"),
+    "semicolons.csv": SEMICOLONS,
+    "thousands.csv": SEMICOLONS.replace("1234", "1.234"),
+    "quoted-thousands.csv": CLEAN.replace("1234.5", '"1,234.5"'),
+    "spaces.csv": CLEAN.replace(",", " , "),
+    "whitespace.txt": CLEAN.replace(",", "   "),
+    "quotes.csv": lines(lambda _, line: '"' + line.replace(",", '", "') + '"'),
+    "empty-rows.csv": "\n" + CLEAN.replace("no\n", "no\n,,\n  \n\n"),
+    "title.csv": "Trial results, 2024\n\n" + CLEAN,
+    "padded-title.csv": "Trial results,,\n,,\n" + CLEAN,
+    "excel-hint.csv": "sep=;\n" + SEMICOLONS,
+    "index.csv": lines(lambda n, line: f"{n or ''},{line}"),
+    "row-names.csv": lines(lambda n, line: f"{n}," * bool(n) + line),
+    "trailing.csv": lines(lambda _, line: line + ","),
+    "label-case.csv": CLEAN.replace("label", "Label"),
+    "t.csv.gz": gzip.compress(CLEAN.encode()),
+    "t.csv.bz2": bz2.compress(CLEAN.encode()),
+    "t.csv.xz": lzma.compress(CLEAN.encode()),
+    "t.zip": zipped(CLEAN),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_file_as_people_save_it_gives_the_same_rows(convert, file, name):
+    found = stored(convert("csv", source=file(name, VARIANTS[name]), label="label"))
+    assert found.x.tolist() == [[1.5, 1], [20, 0], [-0.25, 1], [1234.5, 0]]
+    assert (found.y.tolist(), found.rows.tolist()) == ([1, 0, 0, 1], [0, 1, 2, 3])
+    assert found.schema.column_names == ("dose", "city")
+    assert found.schema.categories == ((), ("Oslo", "Zürich"))
+    assert found.schema.class_names == ("no", "yes")
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.tuples(
+            st.floats(allow_nan=False, allow_infinity=False),
+            st.text('ab,;"\n é', min_size=1, max_size=6).map(lambda text: f"x{text}x"),
+            st.integers(0, 1),
+        ),
+        min_size=1,
+        max_size=30,
+    ),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([open, gzip.open]),
+)
+def test_whatever_pythons_writer_saves_is_read_back_at_any_cut(rows, separator, quoting, opener):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch("fedtf.pipelines.sources.base.BLOCK_BYTES", 64),
+    ):
+        with opener(f"{folder}/t.csv", "wt", newline="") as out:
+            csv.writer(out, delimiter=separator, quoting=quoting).writerows(
+                [("x", "t", "label"), *rows]
+            )
+        found = stored(
+            fedtf.convert("csv", f"{folder}/out", source=out.name, clients=1, categorical="t")
+        )
+    texts, classes = found.schema.categories[1], found.schema.class_names
+    assert [
+        (x, texts[int(t)], int(classes[y])) for (x, t), y in zip(found.x.tolist(), found.y)
+    ] == rows
+
+
+def test_categories_are_coded_alike_in_every_file_and_unseen_ones_are_counted(convert, file):
+    file("data/train-1.csv", "c,x,label\nb,1,0\nd,2,1\n")
+    file("data/train-2.csv", "label;X;c\n0;3;b\n")
+    folder = file("data/test.csv", "x,c,label\n4,a,1\n5,d,0\n").parent
+    for options in (
+        {"source": folder},
+        {"source": folder / "train-*", "test_source": folder / "test.csv"},
+    ):
+        out = convert("csv", **options)
+        assert stored(out).x.tolist() == [[1, 1], [2, 2], [1, 3]]
+        assert stored(out, "test").x.tolist() == [[0, 4], [2, 5]]
+        assert "c: 1 category in 1 test row unseen in training, such as 'a'" in str(out)
+
+
+@pytest.mark.parametrize("blocks", [None, "small_blocks"])
+def test_numbers_stay_exact(convert, file, request, blocks):
+    blocks and request.getfixturevalue(blocks)
+    values = [*range(60), 2**53 + 1, -(2**63) + 1]
+    source = file("t.csv", "x,label\n" + "".join(f"{value},0\n" for value in values))
+    assert stored(convert("csv", source=source)).x[:, 0].tolist() == values
+    source = file("t.csv", source.read_text().replace("\n1,", "\n0.1,"))
+    with pytest.raises(FedtfError, match="too large to store exactly"):
+        convert("csv", source=source)
+    assert stored(convert("csv", source=source, dtype="float32")).x[1, 0] == np.float32(0.1)
+
+
+def test_missing_values_are_an_error_dropped_or_filled_from_training_rows(
+    convert, file, small_blocks
+):
+    text = (
+        "x,c,label\n" + "".join(f"{n},{'ab'[n % 3 > 0]},{n % 2}\n" for n in range(60)) + "NA,?,1\n"
+    )
+    source = file("t.csv", text)
+    with pytest.raises(FedtfError, match=r"t.csv, line 62: column 'x' is missing.*--missing"):
+        convert("csv", source=source)
+    assert "Dropped 1 train row with" in str(convert("csv", source=source, missing="drop"))
+    out = convert("csv", source=source, missing="mean", test_rows=[*range(10, 61)])
+    assert stored(out, "test").x[-1].tolist() == [4.5, 1]
+    assert "Filled 2 missing values" in str(out)
+
+
+def test_labels_choose_the_task(convert, file):
+    def schema_and_labels(labels, **options):
+        text = "x,y\n" + "".join(f"1,{label}\n" for label in labels)
+        found = stored(convert("csv", source=file("t.csv", text), label="y", **options))
+        return found.schema.class_names, found.y.tolist()
+
+    assert schema_and_labels([10, 9, "10.0"]) == (("9", "10"), [1, 0, 1])
+    assert schema_and_labels([0, 2]) == (("0", "1", "2"), [0, 2])
+    assert schema_and_labels([0.1, 2]) == (None, [0.1, 2])
+    assert schema_and_labels([10, 9], task="regression") == (None, [10, 9])
+    assert schema_and_labels([0.5, 2], task="classification") == (("0.5", "2"), [0, 1])
+    assert schema_and_labels(["Yes", "yes", "no"], letter_case="fold") == (("no", "yes"), [1, 1, 0])
+
+
+def test_a_file_with_no_header_takes_positions(convert, file):
+    assert stored(convert("csv", source=file("t.csv", "1,2,a\n3,4,b\n"), label=-1)).x.tolist() == [
+        [1, 2],
+        [3, 4],
+    ]
+
+
+def test_identifiers_are_refused_until_they_are_named(convert, file):
+    source = file("t.csv", "name,x,label\n" + "".join(f"n{n},{n},0\n" for n in range(30)))
+    with pytest.raises(FedtfError, match=r"'name' has 30 different.*--drop"):
+        convert("csv", source=source)
+    assert "Dropped 1 column: name" in str(convert("csv", source=source, drop="name"))
+    assert len(stored(convert("csv", source=source, categorical="name")).schema.categories[0]) == 30
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN * 1 + "3,Oslo\n", "line 6: expected 3 fields, found 2"),
+        (CLEAN + "3,Oslo,no,7\n", "line 6: expected 3 fields, found 4"),
+        (CLEAN + "3o,Oslo,no\n", "line 6: '3o' in column 'dose' is not a number"),
+        (CLEAN + "inf,Oslo,no\n", "line 6: column 'dose' is infinite"),
+        (CLEAN + "3,Oslo,\n", "line 6: the label is missing"),
+        (CLEAN + '3,Oslo,"no\n4,Oslo,no\n', "line 6: a quote is not closed"),
+        (CLEAN + "3,OSLO,no\n", "--letter-case"),
+        (CLEAN.replace("city", "dose"), "2 columns named 'dose'"),
+        (CLEAN.replace("label", "y"), "--label: dose, city, y"),
+        ("x;label\n1,234;a\n", "--decimal"),
+        ("x,label\n", "no rows"),
+        ("", "empty"),
+        ("<!DOCTYPE html>\n<html>", "web page"),
+        (bytes(range(256)), "not text"),
+        (gzip.compress(CLEAN.encode())[:-9], "cut or damaged"),
+        (bz2.compress(CLEAN.encode())[:-9], "cut or damaged"),
+    ],
+)
+def test_a_bad_file_is_named_and_leaves_nothing(convert, file, tmp_path, content, message):
+    with pytest.raises(FedtfError, match=message):
+        convert("csv", source=file("t.csv", content))
+    assert list((tmp_path / "out").iterdir()) == []

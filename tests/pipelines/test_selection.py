@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+from fedtf import FedtfError
+from fedtf.pipelines.sources import CIFAR10_PAIRS
+from support import stored
+
+X = np.arange(200.0)[:, None]
+NAMES = np.array(["pear", "apple", "fig", "apple"])[np.arange(200) % 4]
+ARRAYS = {"train": (X, NAMES)}
+
+
+def rows(out):
+    return [stored(out, split).rows.tolist() for split in ("train", "validation", "test")]
+
+
+def test_classes_are_relabelled_in_order_of_name_and_set_the_statistics(convert):
+    for classes in ("Pear,fig", [1, 2]):
+        out = convert(ARRAYS, classes=classes)
+        found = stored(out)
+        assert found.schema.class_names == ("fig", "pear")
+        assert np.array(found.schema.class_names)[found.y].tolist() == NAMES[::2].tolist()
+        assert '"mean": [\n   99.0' in (out.path / "manifest.json").read_text()
+
+
+def test_the_cifar_pairs():
+    assert len(CIFAR10_PAIRS) == 15
+    assert CIFAR10_PAIRS["cifar10deau"] == ("automobile", "deer")
+    assert {len(pair) for pair in CIFAR10_PAIRS.values()} == {2}
+
+
+def test_holdouts_are_stratified_disjoint_and_drawn_before_limits(convert):
+    out = convert(ARRAYS, test=0.2, validation=20)
+    train, validation, test = rows(out)
+    assert sorted(train + validation + test) == [*range(200)]
+    assert np.bincount(stored(out, "test").y).tolist() == [20, 10, 10]
+    limited = convert(
+        ARRAYS, test=0.2, validation=20, limit=30, test_limit=9, balanced=True, clients=3
+    )
+    assert rows(limited)[1] == validation
+    assert set(rows(limited)[0]) < set(train)
+    assert [np.bincount(stored(limited, s).y).tolist() for s in ("train", "test")] == [
+        [10] * 3,
+        [3] * 3,
+    ]
+    assert max(stored(convert(ARRAYS, limit=20)).rows) > 100
+
+
+def test_saved_rows_are_selected_exactly(convert, tmp_path):
+    first = convert(ARRAYS, test=30, validation=20, limit=50)
+    train, validation, test = rows(first)
+    np.save(tmp_path / "rows.npy", train)
+    again = convert(
+        ARRAYS, rows=tmp_path / "rows.npy", validation_rows=validation, test_rows=test, seed=9
+    )
+    assert rows(again) == [train, validation, test]
+
+
+@pytest.mark.parametrize("partition", ["iid", "column:name=site"])
+def test_a_group_stays_in_one_split_and_is_no_feature(convert, file, partition):
+    lines = [f"p{n // 5},s{n // 50},{n},{n % 2}" for n in range(200)]
+    source = file("t.csv", "\n".join(["patient,site,x,label", *lines]))
+    out = convert(
+        "csv", source=source, group="patient", test=0.2, validation=0.1, partition=partition
+    )
+    patients = [{row // 5 for row in split} for split in rows(out)]
+    assert list(map(len, patients)) == [28, 4, 8]
+    assert stored(out).schema.column_names == (("site", "x") if partition == "iid" else ("x",))
+    if partition != "iid":
+        assert np.bincount(stored(out, "test").clients).tolist() == [10] * 4
+    with pytest.raises(FedtfError, match="'p0' has rows in train and test"):
+        convert(
+            "csv", source=source, test_source=file("u.csv", source.read_text()), group="patient"
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"limit": 180, "balanced": True}, "class 'fig', which has 50"),
+        ({"classes": "plum"}, "Choose from: apple, fig, pear"),
+        ({"test": 200}, "leaving no training"),
+        ({"test": 1.5}, "fraction below 1"),
+        ({"test_limit": 5}, "needs a test split"),
+        ({"rows": [1, 999]}, "row 999"),
+        ({"rows": [1, 2], "validation_rows": [2]}, "overlap"),
+        ({"drop": "a"}, "does not apply"),
+        ({"clients": 0}, "--clients"),
+    ],
+)
+def test_a_bad_selection_says_why(convert, options, message):
+    with pytest.raises(FedtfError, match=message):
+        convert(ARRAYS, **options)
