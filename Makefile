@@ -35,7 +35,7 @@ $(READY): setup.py requirements.lock
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dask,gcp,dev]'
 	touch $@
 
-.venv-peers/.ready: benchmarks/peers.txt
+.venv-peers/.ready: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --requirement $<
+	.venv-peers/bin/pip install --quiet --no-deps --requirement $<
 	touch $@

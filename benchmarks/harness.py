@@ -1,12 +1,17 @@
 """Times contenders side by side, and prints each comparison as a row of a Markdown table."""
 
+import atexit
+import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).parent.parent
 # The real files, and a folder with the whole of CIFAR-10 and Fashion-MNIST; see docs/benchmarks.md.
@@ -15,7 +20,7 @@ FULL = Path(os.environ.get("FEDTF_FULL_DATA", DATA))
 FEDTF = str(Path(sys.executable).with_name("fedtf"))
 PEER_PYTHON = str(ROOT / ".venv-peers" / "bin" / "python")
 
-Work = Callable[[], object]
+Work = Callable[[], Any]
 
 
 def command(*words: object) -> Work:
@@ -61,3 +66,21 @@ def duration(seconds: float) -> str:
         if seconds * scale >= 1:
             return f"{seconds * scale:.3g} {unit}"
     return f"{seconds * 1e6:.3g} µs"
+
+
+def peer_times(script: str, *words: object) -> dict[str, float]:
+    """Runs a script of peers/ in its own environment. Its last line is its timings, as JSON."""
+    finished = command(PEER_PYTHON, ROOT / "benchmarks" / "peers" / script, *words)()
+    return json.loads(finished.stdout.splitlines()[-1])
+
+
+def scratch() -> Path:
+    """A folder that is removed when the benchmark ends."""
+    folder = tempfile.mkdtemp(prefix="fedtf-bench-")
+    atexit.register(shutil.rmtree, folder)
+    return Path(folder)
+
+
+def source(name: str) -> Path:
+    """A real dataset's files, in full if they are to be had."""
+    return FULL / name if (FULL / name).exists() else DATA / name

@@ -120,6 +120,8 @@ def convert(
             planning = steps.Planning(name=stored_name, reading=reading, recipe=recipe)
             runner.run(Job(planning, build.folder, scratch))
         if runner.is_dry_run:
+            for copy in files.copies:
+                copy.unlink()
             return Summary(
                 path, ("Built the Dataflow job, and did not submit it: this was a dry run.",)
             )

@@ -114,7 +114,7 @@ class Files:
         self.used: list[SourceFile] = []
         self._scratch = scratch
         self._workers_share_disk = workers_share_disk
-        self._copies = 0
+        self.copies: list[Path] = []
 
     def list(self, location: str) -> list[SourceFile]:
         """What a file, folder or glob holds, in natural order. One archive stands for its files."""
@@ -144,8 +144,8 @@ class Files:
         return file
 
     def create(self, name: str, write: Callable[[IO[bytes]], object]) -> SourceFile:
-        self._copies += 1
-        path = self._scratch / f"source-{self._copies}"
+        path = self._scratch / f"source-{len(self.copies)}"
+        self.copies.append(path)
         with path.open("wb") as file:
             write(file)
         return SourceFile.at(str(path), name)

@@ -143,7 +143,8 @@ def test_the_default_run_opens_no_socket_and_imports_no_tensorflow(tmp_path):
 import sys, psutil
 from fedtf.cli.main import run
 events = []
-sys.addaudithook(lambda event, a: event in ("socket.connect", "socket.getaddrinfo") and events.append(a))
+watched = ("socket.connect", "socket.getaddrinfo")
+sys.addaudithook(lambda event, arguments: event in watched and events.append(arguments))
 assert run(["convert", "digits", "--out", sys.argv[1], "--", "--runner", "DirectRunner"]) == 0
 assert (events, psutil.Process().net_connections(), "tensorflow" in sys.modules) == ([], [], False)
 """

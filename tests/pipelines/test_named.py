@@ -27,8 +27,10 @@ PLANES = COLOUR.transpose(0, 3, 1, 2).reshape(12, -1)
 ADULT = (
     "39, State-gov, 77516, Bachelors, 13, Never-married, Adm-clerical, Not-in-family, White, Male, "
     "2174, 0, 40, United-States, <=50K\n"
-    "54, ?, 180211, Some-college, 10, Married-civ-spouse, ?, Husband, Black, Male, 0, 0, 60, South, >50K\n"
-    "31, Private, 45781, Masters, 14, Widowed, Sales, Wife, Other, Female, 14084, 0, 50, Cuba, >50K\n"
+    "54, ?, 180211, Some-college, 10, Married-civ-spouse, ?, Husband, Black, Male, "
+    "0, 0, 60, South, >50K\n"
+    "31, Private, 45781, Masters, 14, Widowed, Sales, Wife, Other, Female, "
+    "14084, 0, 50, Cuba, >50K\n"
 )
 HEADER = (
     "age,workclass,fnlwgt,education,educational-num,marital.status,occupation,relationship,race,"

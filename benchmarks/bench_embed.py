@@ -1,0 +1,92 @@
+"""VGG16 at 32×32, from host memory to host memory, on whichever device there is.
+
+On a GPU it is compared with PyTorch, which must then be installed. It needs no TensorFlow there:
+KERAS_BACKEND=jax python benchmarks/bench_embed.py
+"""
+
+import os
+
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # As `fedtf embed` does; the peer gets it too.
+
+import keras
+import numpy as np
+
+import fedtf
+from fedtf.embedding.engine import engine_for
+from fedtf.embedding.weights import WIDTHS
+from harness import compare
+
+
+def embedding(engine, images):
+    size = engine.batch_size((images,), len(images), None)
+    return lambda: list(
+        engine.run([(images[n : n + size],) for n in range(0, len(images), size)], size)
+    )
+
+
+def by_pytorch(images, half, tuned):
+    import torch
+    from torch import nn
+
+    torch.backends.cudnn.benchmark = tuned
+    layers = []
+    for layer, pair in enumerate(zip((3, *WIDTHS), WIDTHS)):
+        layers += [
+            nn.Conv2d(*pair, 3, padding=1),
+            nn.ReLU(),
+            *[nn.MaxPool2d(2)] * (layer in (1, 3, 6, 9, 12)),
+        ]
+    dtype, size = torch.float16 if half else torch.float32, 4096 if tuned else 256
+    net, pixels = nn.Sequential(*layers).to("cuda", dtype).eval(), torch.from_numpy(images)
+    features = torch.empty(len(images), 512, pin_memory=tuned)
+
+    def forward(x):
+        return net(((x.permute(0, 3, 1, 2).float() - 120) / 58).to(dtype)).flatten(1).float()
+
+    if tuned:
+        net.to(memory_format=torch.channels_last)
+        forward, pixels = torch.compile(forward), pixels.pin_memory()
+
+    @torch.inference_mode()
+    def work():
+        for x, out in zip(pixels.split(size), features.split(size)):
+            out.copy_(forward(x.to("cuda", non_blocking=tuned)), non_blocking=tuned)
+        torch.cuda.synchronize()
+
+    return work
+
+
+images = np.random.default_rng(0).integers(256, size=(2048, 32, 32, 3), dtype=np.uint8)
+with engine_for(fedtf.VGG16("random"), None, 1) as engine:
+    on_cpu = engine.device == "CPU"
+    if on_cpu:
+        stock = keras.applications.VGG16(include_top=False, weights=None, input_shape=(32, 32, 3))
+        peers = {
+            f"Keras's `predict`, batches of {size}": lambda size=size: stock.predict(
+                images, size, 0
+            )
+            for size in (64, 256, 1024)
+        }
+        compare(
+            "an image on the CPU",
+            embedding(engine, images),
+            peers,
+            target=1,
+            repeats=2,
+            per=len(images),
+        )
+
+images = np.tile(images, (60, 1, 1, 1))
+# PyTorch's float32 convolutions are TensorFloat-32 by default.
+for precision in () if on_cpu else ("tensorfloat32", "float16"):
+    with engine_for(fedtf.VGG16("random", precision), None, 1) as engine:
+        work, ours = f"an image on {engine.device}, {precision}", embedding(engine, images)
+        compare(
+            work,
+            ours,
+            {"plain PyTorch": by_pytorch(images, False, False)},
+            target=10,
+            per=len(images),
+        )
+        tuned = by_pytorch(images, precision == "float16", True)
+        compare(work, ours, {"tuned PyTorch": tuned}, target=1, per=len(images))

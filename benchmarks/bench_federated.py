@@ -1,0 +1,141 @@
+"""Rounds, devices, many clients, and data larger than memory."""
+
+import numpy as np
+import tensorflow as tf
+
+import fedtf
+import generated
+from harness import PEER_PYTHON, ROOT, command, compare, peer_times, race, report, scratch, source
+from stock import AUTO, Stock, taking
+
+cpus = [tf.config.LogicalDeviceConfiguration()] * 4
+tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], cpus)
+folder, unit = scratch(), fedtf.Parser(normalize="unit")
+
+
+def mnist(clients):
+    path = fedtf.convert("mnist", folder / str(clients), source=source("mnist"), clients=clients)
+    return fedtf.load(path, parser=unit), Stock(
+        path, lambda values: tf.cast(values, tf.float32) / 255
+    )
+
+
+data, stock = mnist(100)
+ours, work = taking(100, data.rounds(10, 10, seed=0)), "a round of 10 MNIST clients"
+# Each client's whole epoch is one element, which is the stock pipeline's best case.
+forms = [stock.streams(600, [file], 600) for file in stock.files]
+rng = np.random.default_rng(0)
+
+
+def stock_rounds(name):
+    clients = [iter(form[name]) for form in forms]
+    list(map(next, clients))
+    return lambda: [
+        next(clients[n])[1] for _ in range(100) for n in rng.choice(100, 10, replace=False)
+    ]
+
+
+compare(work, ours, {name: stock_rounds(name) for name in forms[0]}, target=3, per=100, repeats=3)
+pixels, labels = tf.zeros([60_000, 784], tf.uint8) + 1, tf.zeros([60_000], tf.int32)
+
+
+@tf.function(jit_compile=True)
+def scaled(values):
+    return tf.cast(values, tf.float32) / 255
+
+
+def gather_by_hand():
+    for _ in range(100):
+        picks = rng.choice(100, (10, 1), replace=False) * 600 + rng.permuted(
+            np.tile(np.arange(600), (10, 1)), axis=1
+        )
+        scaled(tf.gather(pixels, picks)), tf.gather(labels, picks)
+
+
+compare(work, ours, {"the limit: one gather by hand": gather_by_hand}, target=0.87, per=100)
+command(
+    PEER_PYTHON, ROOT / "benchmarks/peers/grouper.py", "convert", folder / "100", folder / "grouper"
+)()
+seconds = race({"": ours})[""] / 100
+report(work, seconds, "Flower Datasets", peer_times("flower.py", "round")["round"], 30)
+report(
+    work,
+    seconds,
+    "Dataset Grouper",
+    peer_times("grouper.py", "rounds", folder / "100", folder / "grouper")["round"],
+    100,
+)
+del forms
+
+data, stock = mnist(64)
+for devices in (8, 64):
+    steps = 4000 // devices
+    forms = [
+        stock.streams(256 // devices, stock.files[n::devices], 60_000 // devices)
+        for n in range(devices)
+    ]
+    peers = {name: taking(steps, *(form[name] for form in forms)) for name in forms[0]}
+    compare(
+        f"`per_device(256, {devices})`",
+        taking(steps, *data.per_device(256, devices, seed=0)),
+        peers,
+        per=steps,
+        repeats=3,
+    )
+del forms, peers
+
+strategy = tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(4)])
+peers = {
+    name: taking(
+        300,
+        strategy.distribute_datasets_from_function(lambda _, name=name: stock.streams(64)[name]),
+    )
+    for name in stock.streams(64)
+}
+compare(
+    "`distribute(256)`, 4 replicas",
+    taking(300, data.distribute(strategy, 256, seed=0)),
+    peers,
+    per=300,
+    repeats=3,
+)
+del peers
+
+path = fedtf.convert(
+    "epsilon", folder / "epsilon", source=generated.epsilon(folder / "rows", 100_000), clients=100
+)
+stock, budget = Stock(path), 160_000_000
+files = tf.data.Dataset.from_tensor_slices(stock.files).shuffle(len(stock.files)).repeat()
+peers = {}
+for cycle in (4, 16):
+    records = files.interleave(tf.data.TFRecordDataset, cycle, 16, AUTO, deterministic=False)
+    batches = records.shuffle(budget // 16_000).batch(256).map(stock.whole, AUTO).prefetch(2)
+    peers[f"stock, interleaving {cycle} files"] = taking(400, batches)
+ours = taking(400, fedtf.load(path, memory=budget).stream(256, seed=0))
+compare("`stream(256)` of Epsilon, ten times `memory`", ours, peers, per=400, repeats=3)
+compare(
+    "the same",
+    ours,
+    {
+        "the limit: reading the files on one core": lambda: [
+            len(open(f, "rb").read()) for f in stock.files
+        ]
+    },
+    target=None,
+    per=400,
+    repeats=3,
+)
+
+path = fedtf.convert(
+    "csv",
+    folder / "many",
+    source=generated.short_rows(folder / "short.csv", 1_000_000),
+    clients=100_000,
+)
+report(
+    "`load` of 100,000 clients",
+    race({"": lambda: fedtf.load(path).client_sizes})[""],
+    "one second",
+    1,
+    1,
+)

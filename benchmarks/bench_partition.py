@@ -1,0 +1,44 @@
+"""Planning a million rows: each row's client, and its place in the files."""
+
+import numpy as np
+
+from fedtf.pipelines import partitioners
+from fedtf.pipelines.plan import Recipe, plan
+from fedtf.pipelines.pool import Pool
+from harness import peer_times, race, report
+
+ROWS = 1_000_000
+rng = np.random.default_rng(0)
+
+for clients in (100, 10_000):
+    pool = Pool(
+        origin=np.zeros(ROWS, np.int8),
+        rows=np.arange(ROWS),
+        labels=rng.integers(10, size=ROWS, dtype=np.int32),
+        class_names=tuple("0123456789"),
+        keys={"age": rng.random(ROWS), "site": rng.integers(clients, size=ROWS)},
+        data_rows={"train": ROWS},
+    )
+    # Each of ours, and Flower's nearest kind.
+    kinds = {
+        "iid": "iid",
+        "stratified": "classes",
+        "shards": "shards",
+        "dirichlet": "dirichlet",
+        "classes": "classes",
+        "quantity": "sizes",
+        "sizes:" + ",".join("1" * clients): "sizes",
+        "feature:column=age,strictness=0.5": "feature",
+        "column:name=site": "column",
+    }
+    theirs = peer_times("flower.py", "partition", clients)
+    for spec, kind in kinds.items():
+        recipe = Recipe(partitioner=partitioners.parse(spec), clients=clients)
+        ours = race({"": lambda pool=pool, recipe=recipe: plan(pool, recipe)}, 3)[""]
+        report(
+            f"{spec.partition(':')[0]}, {clients:,} clients",
+            ours,
+            f"Flower's {kind}",
+            theirs[kind],
+            2,
+        )

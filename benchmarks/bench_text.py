@@ -1,0 +1,33 @@
+"""Converting a gigabyte of text, as whole processes, against merely loading it."""
+
+import sys
+
+import generated
+from harness import FEDTF, command, compare, scratch
+
+folder = scratch()
+SKLEARN = "import sys, sklearn.datasets as d; d.load_svmlight_file(sys.argv[1])"
+ARROW = "import sys, pyarrow.csv as c; c.read_csv(sys.argv[1])"
+
+
+def ours(kind, path, *before):
+    return command(
+        *before, FEDTF, "convert", kind, "--source", path, "--out", folder / "out", "--overwrite"
+    )
+
+
+for name, target in (("rows", 3), ("rows.bz2", 5)):
+    path = generated.epsilon(folder / name, 33_000, packed=name.endswith("bz2"))
+    peers = {"scikit-learn loading it": command(sys.executable, "-c", SKLEARN, path)}
+    compare(
+        f"1 GB of LIBSVM {name}", ours("libsvm", path), peers, target=target, repeats=1, warm=False
+    )
+
+for name, numbers, texts in (("100 numbers", 100, 0), ("8 numbers and 6 texts", 8, 6)):
+    path = generated.table(folder / "table.csv", 1e9, numbers, texts)
+    peers = {"pyarrow loading it": command(sys.executable, "-c", ARROW, path)}
+    compare(f"1 GB of CSV, {name}", ours("csv", path), peers, target=0.25, repeats=3, warm=False)
+
+path = generated.epsilon(folder / "rows", 100_000)
+one, two = (ours("epsilon", path, "taskset", "--cpu-list", cores) for cores in ("0", "0,1"))
+compare("3 GB of Epsilon on two cores", two, {"one core": one}, target=1.6, repeats=1, warm=False)

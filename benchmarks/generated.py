@@ -1,0 +1,41 @@
+"""Large sources, made by repeating a few megabytes of random rows."""
+
+import bz2
+
+import numpy as np
+
+
+def _repeated(path, text, times, header=b""):
+    with open(path, "wb") as file:
+        file.write(header)
+        for _ in range(times):
+            file.write(text)
+    return path
+
+
+def epsilon(path, rows, packed=False):
+    """In Epsilon's format: 2,000 values a row, 30 KB of text."""
+    rng = np.random.default_rng(0)
+    lines = (
+        f"{rng.choice([-1, 1])} " + " ".join(f"{n}:{v:.6g}" for n, v in enumerate(row, 1)) + "\n"
+        for row in rng.normal(0, 0.022, (500, 2000))
+    )
+    text = "".join(lines).encode()
+    return _repeated(path, bz2.compress(text) if packed else text, rows // 500)
+
+
+def table(path, size, numbers, texts):
+    """A CSV file of about `size` bytes."""
+    rng, rows = np.random.default_rng(0), 400_000 // (numbers + texts)
+    columns = [np.char.mod("%.6g", rng.normal(size=rows)) for _ in range(numbers)]
+    columns += [np.char.mod("kind-%d", rng.integers(20, size=rows)) for _ in range(texts)]
+    columns.append(np.char.mod("%d", rng.integers(10, size=rows)))
+    text = "".join(",".join(row) + "\n" for row in zip(*columns)).encode()
+    header = ",".join([*(f"c{n}" for n in range(numbers + texts)), "label\n"]).encode()
+    return _repeated(path, text, max(1, round(size / len(text))), header)
+
+
+def short_rows(path, rows):
+    rng = np.random.default_rng(0)
+    text = "".join(",".join(map(str, row)) + "\n" for row in rng.integers(10, size=(100_000, 9)))
+    return _repeated(path, text.encode(), rows // 100_000, b"a,b,c,d,e,f,g,h,label\n")
