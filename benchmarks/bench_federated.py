@@ -1,5 +1,7 @@
 """Rounds, devices, many clients, and data larger than memory."""
 
+from pathlib import Path
+
 import numpy as np
 import tensorflow as tf
 
@@ -65,7 +67,7 @@ report(
     peer_times("grouper.py", "rounds", folder / "100", folder / "grouper")["round"],
     100,
 )
-del forms
+forms.clear()
 
 data, stock = mnist(64)
 for devices in (8, 64):
@@ -82,7 +84,8 @@ for devices in (8, 64):
         per=steps,
         repeats=3,
     )
-del forms, peers
+forms.clear()
+peers.clear()
 
 strategy = tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(4)])
 peers = {
@@ -99,7 +102,7 @@ compare(
     per=300,
     repeats=3,
 )
-del peers
+peers.clear()
 
 path = fedtf.convert(
     "epsilon", folder / "epsilon", source=generated.epsilon(folder / "rows", 100_000), clients=100
@@ -118,7 +121,7 @@ compare(
     ours,
     {
         "the limit: reading the files on one core": lambda: [
-            len(open(f, "rb").read()) for f in stock.files
+            len(Path(f).read_bytes()) for f in stock.files
         ]
     },
     target=None,

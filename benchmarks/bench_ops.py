@@ -12,15 +12,20 @@ P = field.prime
 
 
 def contest(work, ours, numpy, plain, inputs, large):
-    """Each contender is a function of `inputs`. Small ones are only held to plain ops in a graph."""
+    """Each contender is a function of `inputs`. Small ones have a target only in a graph."""
     tensors, calls = list(map(tf.constant, inputs)), 5 if large else 200
 
     def repeated(function, arguments):
+        for _ in range(3):  # Eager calls become graphs once they recur.
+            function(*arguments)
         return lambda: [function(*arguments) is None for _ in range(calls)]
 
-    for mode, wrap in (("eager", lambda function: function), ("`tf.function`", tf.function)):
+    for mode, wrap in (
+        ("eager", lambda function: function),
+        ("`tf.function`", tf.function(autograph=False)),
+    ):
         peers = {"plain TensorFlow": repeated(wrap(plain), tensors)} if plain else {}
-        if numpy and (large or mode == "eager"):
+        if numpy and large:
             peers["NumPy"] = repeated(numpy, inputs)
         target = 2 if large else 1 if mode != "eager" else None
         if peers:

@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from fedtf.compress.message import Bundle, Message
 from fedtf.errors import FedtfError
-from fedtf.ops.fused import dimensions
+from fedtf.ops.fused import dimensions, replayed
 from fedtf.ops.randomness import Seed, as_key
-from fedtf.ops.tensors import is_plain, leaves
+from fedtf.ops.tensors import as_tensor, is_plain, leaves, map_leaves
 
 Payload = dict[str, tf.Tensor]
 
@@ -35,10 +35,14 @@ class Compressor:
         raise NotImplementedError
 
     def compress(self, x: Any, seed: Seed | None = None) -> Message | Bundle:
-        if self.is_random and seed is None:
-            raise FedtfError(f"{type(self).__name__} is random, so it needs seed=.")
         messages = [
-            None if leaf is None else self._message(leaf, seed, index)
+            None
+            if leaf is None
+            else Message(
+                replayed(Compressor._payload, (self,), self._inputs(leaf, seed, index)),
+                tuple(dimensions(leaf)),
+                leaf.dtype,
+            )
             for index, leaf in enumerate(leaves(x))
         ]
         if messages and messages[0] and (is_plain(x) or not tf.nest.is_nested(x)):
@@ -49,23 +53,42 @@ class Compressor:
         if isinstance(message, Bundle):
             restored = [part and self.decompress(part) for part in message.messages]
             return tf.nest.pack_sequence_as(message.structure, restored)
-        payload, shape = message.payload, list(message.shape)
-        if not self.stacked:
-            payload, shape = {name: part[None] for name, part in payload.items()}, [1, *shape]
-        return tf.reshape(self.unpack(payload, shape, message.dtype), message.shape)
+        constants = (self, tuple(message.payload), message.shape, message.dtype)
+        parts = [as_tensor(part) for part in message.payload.values()]
+        if any(map(tf.is_tensor, message.shape)):  # Such a shape cannot be a graph's key.
+            return Compressor._restored(*constants, *parts)
+        return replayed(Compressor._restored, constants, parts)
 
     def __call__(self, x: Any, seed: Seed | None = None) -> Any:
         """What the receiver would get."""
-        return self.decompress(self.compress(x, seed))
 
-    def _message(self, x: tf.Tensor, seed: Seed | None, index: int) -> Message:
+        def received(index: int, leaf: tf.Tensor) -> tf.Tensor:
+            return replayed(Compressor._received, (self,), self._inputs(leaf, seed, index))
+
+        return map_leaves(received, x)
+
+    def _inputs(self, x: tf.Tensor, seed: Seed | None, index: int) -> list[tf.Tensor]:
         if not x.dtype.is_floating:
             raise FedtfError(f"Compressors take floats, not {x.dtype.name}.")
         if x.shape.rank is None or x.shape.rank < self.stacked:
             raise FedtfError(f"{self} cannot take a tensor of the shape {x.shape}.")
-        key = as_key(seed, index) if self.is_random else None
+        if self.is_random and seed is None:
+            raise FedtfError(f"{type(self).__name__} is random, so it needs seed=.")
+        return [x, as_key(seed, index)] if self.is_random else [x]
+
+    def _payload(self, x: tf.Tensor, key: tf.Tensor | None = None) -> Payload:
         if self.stacked:
-            payload = self.pack(x, key)
-        else:
-            payload = {name: tf.squeeze(part, 0) for name, part in self.pack(x[None], key).items()}
-        return Message(payload, tuple(dimensions(x)), x.dtype)
+            return self.pack(x, key)
+        payload = self.pack(tf.expand_dims(x, 0), key)
+        return {name: tf.squeeze(part, 0) for name, part in payload.items()}
+
+    def _restored(
+        self, names: tuple[str, ...], shape: tuple[Any, ...], dtype: tf.DType, *parts: tf.Tensor
+    ) -> tf.Tensor:
+        stacked = parts if self.stacked else [tf.expand_dims(part, 0) for part in parts]
+        whole = [*shape] if self.stacked else [1, *shape]
+        return tf.reshape(self.unpack(dict(zip(names, stacked)), whole, dtype), shape)
+
+    def _received(self, x: tf.Tensor, key: tf.Tensor | None = None) -> tf.Tensor:
+        payload = self._payload(x, key)
+        return self._restored(tuple(payload), tuple(dimensions(x)), x.dtype, *payload.values())

@@ -9,7 +9,7 @@ import tensorflow as tf
 from fedtf.compress.base import Compressor, Payload
 from fedtf.errors import whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import dimensions, fused, traced, trimmed
+from fedtf.ops.fused import dimensions, fused, trimmed
 from fedtf.ops.tensors import widened
 
 
@@ -42,7 +42,7 @@ class PowerSGD(Compressor):
         blank = tf.zeros([self.rank, columns], tf.int8)
         start = trimmed(fused(_centred_noise, (), [blank], [key]), columns)
         matrices = tf.reshape(x, [devices, rows, columns])
-        left, right = traced(_factors, (self.iterations,), [matrices, start])
+        left, right = _factors(self.iterations, matrices, start)
         return {"left": left, "right": right}
 
     def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:

@@ -47,20 +47,23 @@ class QSGD(Compressor):
         devices, size = tf.unstack(tf.shape(rows))
         wide, unit = _safe_to_add(rows)
         root = tf.sqrt(tf.reduce_sum(wide * wide, 1, keepdims=True))
+        step = tf.cast(root / self.levels * unit, widened(rows).dtype)
+        # The term of 0 stops XLA from multiplying by a reciprocal, which could vanish.
         steps = tf.cast(
-            wide * tf.math.divide_no_nan(tf.cast(self.levels, tf.float64), root), tf.float32
+            widened(rows) / (tf.where(step == 0, tf.ones_like(step), step) + 0 * widened(rows)),
+            tf.float32,
         )
         draws = randomness.uniform(key, size, tf.range(devices)[:, None])
         floor = tf.floor(steps)
         level = tf.cast(floor, tf.int32) + tf.cast(draws < steps - floor, tf.int32)
         codes = tf.clip_by_value(level, -self.levels, self.levels) + self.levels
-        return _pack_bits(codes, self._bits), root / self.levels * unit
+        return _pack_bits(codes, self._bits), step
 
     def _unpacked(self, dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        values = tf.cast(_unpack_bits(codes, self._bits) - self.levels, tf.float64) * step
-        # Rounding up must not take a finite value to infinity.
-        most = tf.where(tf.math.is_finite(step), tf.constant(float(dtype.max), tf.float64), step)
-        return tf.cast(tf.where(tf.abs(values) > most, tf.sign(values) * most, values), dtype)
+        values = tf.cast(_unpack_bits(codes, self._bits) - self.levels, step.dtype) * step
+        # Rounding up must not take a finite value to infinity. 0 times a bad step is NaN.
+        most = tf.constant(float(dtype.max), step.dtype)
+        return tf.cast(tf.clip_by_value(values, -most, most) + 0 * step, dtype)
 
 
 @dataclass(frozen=True)

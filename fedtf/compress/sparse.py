@@ -10,7 +10,7 @@ import tensorflow as tf
 from fedtf.compress.base import Compressor, Payload
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import dimensions, fused, traced, trimmed
+from fedtf.ops.fused import dimensions, fused, trimmed
 from fedtf.ops.tensors import by_device, widened
 
 _LONG_ROW = 2**15
@@ -60,7 +60,9 @@ class _Sparse(Compressor):
             indices = tf.reshape(indices, [before, self._count(size), after])
             indices = (tf.range(before)[:, None, None] * size + indices) * after + tf.range(after)
         values = tf.reshape(payload["values"], [-1])
-        return tf.scatter_nd(tf.reshape(indices, [-1, 1]), values, [before * size * after])
+        return tf.math.unsorted_segment_sum(
+            values, tf.reshape(indices, [-1]), before * size * after
+        )
 
     def _count(self, size: Any) -> Any:
         if not tf.is_tensor(size):
@@ -103,13 +105,26 @@ class RandomK(_Sparse):
 
     def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         devices, count, size = dimensions(rows)
-        lots = trimmed(fused(_lots, (), [tf.zeros([count, size], tf.int8)], [key]), size)
-        indices = tf.broadcast_to(_largest(lots[None], k), [devices, count, k])
+        if not tf.is_tensor(size) and size >= _LONG_ROW:
+            drawn = trimmed(
+                fused(
+                    _first_of_shuffle,
+                    (),
+                    [tf.zeros([count, k], tf.int8)],
+                    [key, tf.constant([size, k])],
+                ),
+                k,
+            )
+        else:
+            drawn = tf.math.top_k(
+                trimmed(fused(_lots, (), [tf.zeros([count, size], tf.int8)], [key]), size), k
+            ).indices
+        indices = tf.broadcast_to(drawn, [devices, count, k])
         values = widened(tf.gather(rows, indices, batch_dims=2))
         if self.rescale:
             values *= tf.cast(size, values.dtype) / tf.cast(k, values.dtype)
-        finite = tf.reduce_all(tf.math.is_finite(rows), 2, keepdims=True)
-        return tf.cast(tf.where(finite, values, np.nan), rows.dtype), indices
+        zero_or_nan = fused(_zero_if_finite, (), [rows])
+        return tf.cast(values + zero_or_nan, rows.dtype), indices
 
 
 def _lots(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
@@ -117,41 +132,66 @@ def _lots(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     return tf.bitcast(randomness.words(key, size, tf.range(count)[:, None]), tf.int32)
 
 
+def _first_of_shuffle(blank: tf.Tensor, key: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+    """For each row, the first k of a random order of range(size), with work for only those."""
+    count, width = tf.unstack(tf.shape(blank))
+    places = tf.minimum(tf.range(width), sizes[1] - 1) + tf.zeros([count, 1], tf.int32)
+    return randomness.shuffled_places(key, places, sizes[0], tf.range(count)[:, None])
+
+
+def _zero_if_finite(rows: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(0 * widened(rows), 2, keepdims=True)
+
+
 def _magnitudes(x: tf.Tensor) -> tf.Tensor:
     """Integers in the order of the floats' magnitudes, with NaN above infinity."""
-    if x.dtype.is_integer:
-        return x
     integer = tf.int64 if x.dtype == tf.float64 else tf.int32
     return tf.bitcast(widened(x), integer) & integer.max
 
 
 def _largest(rows: tf.Tensor, k: Any) -> tf.Tensor:
-    """The indices of each row's k largest magnitudes, largest first."""
+    """The indices of each row's k largest magnitudes, in no particular order."""
     size = rows.shape[-1]
     is_short = size is None or size < _LONG_ROW or 4 * k > size
     # XLA has no use for the shortcut, whose shapes depend on the values.
     if is_short or tf.__internal__.get_enclosing_xla_context():
         return tf.math.top_k(_magnitudes(rows), k).indices
     if rows.shape[:2] == [1, 1]:
-        return traced(_largest_of_long, (), [tf.reshape(rows, [-1]), tf.constant(k)])[None, None]
-    found = traced(_largest_of_each, (), [tf.reshape(rows, [-1, size]), tf.constant(k)])
+        return tf.reshape(_largest_of_long(tf.reshape(rows, [-1]), k), [1, 1, k])
+    long_rows = tf.reshape(rows, [-1, size])
+    found = tf.map_fn(lambda row: _largest_of_long(row, k), long_rows, fn_output_signature=tf.int32)
     return tf.reshape(found, [*dimensions(rows)[:2], k])
 
 
-def _largest_of_each(rows: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
-    return tf.map_fn(lambda row: _largest_of_long(row, k), rows, fn_output_signature=tf.int32)
-
-
-def _largest_of_long(row: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
-    """Sorts only the values above a threshold that a sample suggests, if they are enough."""
-    size = tf.size(row)
+def _largest_of_long(row: tf.Tensor, k: int) -> tf.Tensor:
+    """Looks closely only at the values above a threshold from a sample, if they are enough."""
+    size = row.shape[0]
     # Steps of the golden ratio, which no layout of a weight matrix lines up with.
-    spots = (np.arange(_SAMPLE) * 0.6180339887498949) % 1 * tf.cast(size, tf.float64)
-    sample = _magnitudes(tf.gather(row, tf.cast(spots, tf.int32)))
-    expected = tf.cast(k / size * _SAMPLE, tf.float32)
-    depth = tf.cast(expected + 4 * tf.sqrt(expected) + 4, tf.int32)
-    threshold = tf.math.top_k(sample, depth).values[-1]
-    candidates = tf.cast(tf.where(_magnitudes(row) >= threshold)[:, 0], tf.int32)
+    spots = (np.arange(_SAMPLE) * 0.6180339887498949 % 1 * size).astype(np.int32)
+    expected = k / size * _SAMPLE
+    threshold = _kth_largest(
+        _magnitudes(tf.gather(row, spots)), int(expected + 4 * expected**0.5 + 4)
+    )
+    # Flags are searched eight at a time, since most are unset.
+    flags = fused(_flags, (), [row], [threshold])
+    words = tf.cast(tf.where(tf.bitcast(flags, tf.int64))[:, 0], tf.int32)
+    within = tf.cast(tf.where(tf.reshape(tf.gather(flags, words), [-1]))[:, 0], tf.int32)
+    candidates = tf.gather(words, within // 8) * 8 + within % 8
     candidates = tf.cond(tf.size(candidates) >= k, lambda: candidates, lambda: tf.range(size))
-    best = tf.math.top_k(_magnitudes(tf.gather(row, candidates)), k).indices
-    return tf.gather(candidates, best)
+
+    magnitudes = _magnitudes(tf.gather(row, candidates))
+    least = _kth_largest(magnitudes, k)
+    above, tied = (
+        tf.boolean_mask(candidates, mask) for mask in (magnitudes > least, magnitudes == least)
+    )
+    return tf.concat([above, tied], 0)[:k]
+
+
+def _flags(row: tf.Tensor, threshold: tf.Tensor) -> tf.Tensor:
+    """Which magnitudes are above the threshold, in rows of eight. Padding never is."""
+    flags = tf.cast(_magnitudes(row) > threshold, tf.int8)
+    return tf.reshape(tf.pad(flags, [[0, -tf.size(flags) % 8]]), [-1, 8])
+
+
+def _kth_largest(values: tf.Tensor, k: int) -> tf.Tensor:
+    return tf.raw_ops.NthElement(input=values, n=k - 1, reverse=True)

@@ -1,17 +1,22 @@
 """Runs a kernel as one XLA computation, without compiling it again for every new size."""
 
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+
+Specs = tuple[tuple[tuple[int | None, ...], tf.DType], ...]
 
 # Each doubling of size gets at most four compilations: three exact sizes, which need no copy, and
 # the power of two above them, to which all other sizes are padded.
 _EXACT_SIZES = 3
 _SMALLEST = 256
-_exact: dict[Hashable, set[int]] = defaultdict(set)
+_exact: dict[Hashable, set[Hashable]] = defaultdict(set)
+# An eager call becomes one graph once its shapes have come this often.
+_CALLS_BEFORE_TRACING = 3
 
 
 def fused(
@@ -32,11 +37,8 @@ def fused(
         ceiling = tf.constant([2**power for power in range(8, 31)] + [2**31 - 1])
         margin = tf.reduce_min(tf.where(ceiling >= size, ceiling, ceiling[-1])) - size
     else:
-        ceiling = max(_SMALLEST, 1 << (size - 1).bit_length())
-        known = _exact[kernel, constants, specs, ceiling]
-        if size > _SMALLEST and len(known) < _EXACT_SIZES:
-            known.add(size)
-        margin = 0 if size in known else ceiling - size
+        is_exact = size > _SMALLEST and _earns_compiling((kernel, constants, specs), size, size)
+        margin = 0 if is_exact else _ceiling(size) - size
     if tf.is_tensor(margin) or margin:
         margins = [[0, 0]] * (arrays[0].shape.rank - 1) + [[0, margin]]
         arrays = [tf.pad(array, margins, constant_values=filler) for array in arrays]
@@ -50,35 +52,64 @@ def compiled(
     return _function(kernel, constants, _specs(tensors), True)(*tensors)
 
 
-def traced(
+def fused_if_common(
     kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
 ) -> Any:
-    """`kernel(*constants, *tensors)`; when called eagerly, as one graph that serves all sizes."""
-    if tf.executing_eagerly():
-        return _function(kernel, constants, _specs(tensors), False)(*tensors)
+    """For a kernel that cannot be padded: XLA for a few shapes of each size, else plain ops."""
+    sizes = [tensor.shape.num_elements() for tensor in tensors]
+    shapes = tuple(tuple(tensor.shape) for tensor in tensors)
+    if (
+        None not in sizes
+        and min(sizes) > _SMALLEST
+        and _earns_compiling(kernel, sum(sizes), (constants, shapes))
+    ):
+        return _function(kernel, constants, _specs(tensors, exact=True), True)(*tensors)
     return kernel(*constants, *tensors)
 
 
-def _specs(tensors: Sequence[tf.Tensor]) -> tuple[tuple[int, tf.DType], ...]:
-    return tuple((tensor.shape.rank, tensor.dtype) for tensor in tensors)
+def replayed(
+    function: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
+) -> Any:
+    """`function(*constants, *tensors)`. Eager calls that recur run as one graph, not op by op."""
+    if tf.executing_eagerly():
+        specs = _specs(tensors, exact=True)
+        if next(_calls(function, constants, specs)) >= _CALLS_BEFORE_TRACING:
+            return _function(function, constants, specs, False)(*tensors)
+    return function(*constants, *tensors)
 
 
 @functools.lru_cache(maxsize=512)
+def _calls(*_: Hashable) -> Iterator[int]:
+    return itertools.count(1)
+
+
+def _ceiling(size: int) -> int:
+    return max(_SMALLEST, 1 << (size - 1).bit_length())
+
+
+def _earns_compiling(kernel: Hashable, size: int, shape: Hashable) -> bool:
+    known = _exact[kernel, _ceiling(size)]
+    if len(known) < _EXACT_SIZES:
+        known.add(shape)
+    return shape in known
+
+
+def _specs(tensors: Sequence[tf.Tensor], exact: bool = False) -> Specs:
+    return tuple((tuple(t.shape) if exact else (None,) * t.shape.rank, t.dtype) for t in tensors)
+
+
+@functools.lru_cache(maxsize=1024)
 def _function(
-    kernel: Callable[..., Any],
-    constants: tuple[Hashable, ...],
-    specs: tuple[tuple[int, tf.DType], ...],
-    jit: bool,
+    kernel: Callable[..., Any], constants: tuple[Hashable, ...], specs: Specs, jit: bool
 ) -> Any:
     """The kernel traced once. A concrete function is also quicker to call."""
 
     def bound(*tensors: tf.Tensor) -> Any:
         return kernel(*constants, *tensors)
 
-    signature = [tf.TensorSpec([None] * rank, dtype) for rank, dtype in specs]
     with tf.init_scope():
         function = tf.function(bound, jit_compile=jit or None, autograph=False)
-        return function.get_concrete_function(*signature)
+        return function.get_concrete_function(*(tf.TensorSpec(*spec) for spec in specs))
 
 
 def trimmed(array: tf.Tensor, size: int | tf.Tensor) -> tf.Tensor:

@@ -34,12 +34,42 @@ def as_key(seed: Seed | None, stream: int = 0) -> tf.Tensor:
 
 def words(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
     """`size` different uint32s for each of `lanes`, a number or a column of numbers."""
+    return _hashed(key, tf.range(size, dtype=tf.int32), lanes)
+
+
+def shuffled_places(key: tf.Tensor, places: tf.Tensor, size: tf.Tensor, lanes: Any) -> tf.Tensor:
+    """Where a random order of range(size) takes `places`, for a size of 2^15 or more.
+
+    It is a Feistel network on a rectangle just larger than the range, applied until the result
+    falls inside (Black and Rogaway, 2002).
+    """
+    height = -(-size // 128)
+
+    def onward(places: tf.Tensor) -> tf.Tensor:
+        row, column = places // 128, places % 128
+        for turn in range(0, 8, 2):
+            shift = tf.bitcast(_shifted(_hashed(key, column, 8 * lanes + turn), 9), tf.int32)
+            row += tf.cast(
+                tf.cast(shift, tf.float64) * tf.cast(height, tf.float64) / 2**23, tf.int32
+            )
+            row -= tf.where(row >= height, height, 0)
+            column ^= tf.bitcast(_shifted(_hashed(key, row, 8 * lanes + turn + 1), 25), tf.int32)
+        return row * 128 + column
+
+    def again(places: tf.Tensor, outside: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        places = tf.where(outside, onward(places), places)
+        return places, places >= size
+
+    start = places, tf.ones_like(places, tf.bool)
+    return tf.while_loop(lambda _, outside: tf.reduce_any(outside), again, start)[0]
+
+
+def _hashed(key: tf.Tensor, counters: tf.Tensor, lanes: Any) -> tf.Tensor:
     state = tf.constant(0, tf.uint64)
     for part in (key[0], key[1], key[2], tf.cast(lanes, tf.int64)):
         state = _mix64(state + tf.bitcast(part, tf.uint64))
     low, high = tf.cast(state, tf.uint32), tf.cast(_shifted(state, 32), tf.uint32)
-    counter = tf.bitcast(tf.range(size, dtype=tf.int32), tf.uint32)
-    return _mix32(_mix32(counter + low) ^ high)
+    return _mix32(_mix32(tf.bitcast(counters, tf.uint32) + low) ^ high)
 
 
 def uniform(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import dimensions, fused, shaped_like, traced
+from fedtf.ops.fused import dimensions, fused, fused_if_common, replayed, shaped_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.tensors import as_tensor, checked
 from fedtf.quantize.fixed_point import INVALID, Quantizer, integers
@@ -70,7 +70,7 @@ class Field(Quantizer):
     def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> tf.Tensor:
         """Like `tf.reduce_sum`. A list of tensors is stacked, so `axis=0` adds them up."""
         axes = None if axis is None else tuple(np.ravel(axis).tolist())
-        total, valid = traced(Field._sum, (self, axes, keepdims), [integers(as_tensor(v))])
+        total, valid = replayed(Field._sum, (self, axes, keepdims), [integers(as_tensor(v))])
         return checked(total, valid, self._foreign)
 
     def matmul(
@@ -86,7 +86,7 @@ class Field(Quantizer):
         longest = None if lengths[0] is None else 1 << lengths[0].bit_length()
         b_is_smaller = (b.shape.num_elements() or 0) <= (a.shape.num_elements() or 0)
         constants = (self, longest, b_is_smaller, transpose_a, transpose_b)
-        result, valid = traced(Field._matmul, constants, [a, b])
+        result, valid = replayed(_product, constants, [a, b])
         return checked(result, valid, self._foreign)
 
     def from_bytes(self, random: Any, shape: Any = (-1,)) -> tf.Tensor:
@@ -115,7 +115,7 @@ class Field(Quantizer):
         return (stored >= 0) & (stored < self.prime)
 
     def _holds_all(self, stored: tf.Tensor) -> tf.Tensor:
-        return (tf.reduce_min(stored) >= 0) & (tf.reduce_max(stored) < self.prime)
+        return tf.reduce_max(tf.bitcast(stored, tf.uint64)) < tf.constant(self.prime, tf.uint64)
 
     @property
     def _foreign(self) -> str:
@@ -155,8 +155,11 @@ class Field(Quantizer):
 
     def _times_small(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
         """a·b for b up to 2^32. Floats find the quotient within one, and the overflows cancel."""
+        if self.prime < 2**31:  # Processors convert int32s many at a time.
+            a, b = tf.cast(a, tf.int32), tf.cast(b, tf.int32)
         quotient = tf.cast(a, tf.float64) * tf.cast(b, tf.float64) * (1 / self.prime)
-        return self._stored(a * b - tf.cast(quotient + 0.5, tf.int64) * self.prime)
+        remainder = a * b - tf.cast(quotient + 0.5, a.dtype) * self.prime
+        return tf.cast(self._stored(remainder), tf.int64)
 
     def _joined(self, width: int, *limbs: tf.Tensor) -> tf.Tensor:
         """The sum of limb·2^(width·place), lowest first."""
@@ -171,7 +174,8 @@ class Field(Quantizer):
         return self._joined(62, *limbs)
 
     def _sum(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
-        width = 26  # An int64 holds 2^37 such limbs, which is more than any memory does.
+        # Limbs narrow enough for an int64 to hold the sum of all that any memory could.
+        width = 62 - (v.shape.num_elements() or 2**36).bit_length()
         limbs = _limbs(v, width, math.ceil(self.prime.bit_length() / width))
         total = self._joined(width, *(tf.reduce_sum(limb, axes, keepdims) for limb in limbs))
         valid = self._holds_all(v)
@@ -186,7 +190,7 @@ class Field(Quantizer):
         a: tf.Tensor,
         b: tf.Tensor,
     ) -> Checked:
-        valid = self._holds_all(a) & self._holds_all(b)
+        valid = tf.reduce_all(self._holds(a)) & tf.reduce_all(self._holds(b))
         in_pieces = longest is None or longest > _LONGEST_DOT
         if in_pieces:
             a, b = _pieces(a, not transpose_a), _pieces(b, transpose_b)
@@ -204,17 +208,16 @@ class Field(Quantizer):
             for cut in zip((a, b), widths, counts)
         )
         products = [tf.matmul(x, y, transpose_a, transpose_b) for x in left for y in right]
-        flat = [tf.reshape(part, [-1]) for part in products]
-        joined = fused(Field._joined_products, (self, *widths, counts[1]), flat)
-        result = shaped_like(joined, products[0])
+        limbs, count = [tf.cast(part, tf.int64) for part in products], counts[1]
+        rows = [self._joined(widths[1], *limbs[n : n + count]) for n in range(0, len(limbs), count)]
+        result = self._joined(widths[0], *rows)
         if in_pieces:
             result = self._sum((-3,), False, result)[0]
         return tf.where(valid, result, tf.constant(INVALID, tf.int64)), valid
 
-    def _joined_products(self, outer: int, inner: int, count: int, *parts: tf.Tensor) -> tf.Tensor:
-        limbs = [tf.cast(part, tf.int64) for part in parts]
-        rows = [self._joined(inner, *limbs[at : at + count]) for at in range(0, len(limbs), count)]
-        return self._joined(outer, *rows)
+
+def _product(*arguments: Any) -> Checked:
+    return fused_if_common(Field._matmul, arguments[:-2], arguments[-2:])
 
 
 def _span(bits: int, counts: tuple[int, ...]) -> int:

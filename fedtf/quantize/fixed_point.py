@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import fused, shaped_like
+from fedtf.ops.fused import fused, replayed, shaped_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.tensors import checked, map_leaves, widened
 
@@ -134,11 +134,8 @@ class Quantizer:
         others: list[tf.Tensor],
         refusal: str,
     ) -> tf.Tensor:
-        flat = [tf.reshape(array, [-1]) for array in arrays]
-        # 0 can always be encoded, and 1 can always be inverted.
-        filler = int(kernel is not Quantizer.rounded)
-        result, valid = fused(_guarded, (kernel, self, *constants), flat, others, filler)
-        return checked(shaped_like(result, arrays[0]), valid, refusal)
+        arguments = (len(arrays), kernel, self, *constants)
+        return checked(*replayed(_mapped, arguments, arrays + others), refusal)
 
 
 @dataclass(frozen=True)
@@ -161,10 +158,26 @@ def integers(tensor: tf.Tensor) -> tf.Tensor:
     raise FedtfError(f"Expected encoded integers, and got {tensor.dtype.name}. Encode them first.")
 
 
-def _guarded(kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
+def _mapped(count: int, kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """A kernel's results for the first `count` tensors, and whether all are valid."""
+    constants = tuple(argument for argument in arguments if not tf.is_tensor(argument))
+    tensors = arguments[len(constants) :]
+    flat = [tf.reshape(array, [-1]) for array in tensors[:count]]
+    # 0 can always be encoded, and 1 can always be inverted.
+    filler = int(kernel is not Quantizer.rounded)
+    result = fused(_guarded, (kernel, *constants), flat, tensors[count:], filler)
+    # Checked outside XLA, whose reductions are slower.
+    if result.dtype.is_floating:
+        valid = ~tf.math.is_nan(tf.reduce_sum(result))
+    else:
+        valid = tf.reduce_min(result) != INVALID
+    return shaped_like(result, tensors[0]), valid
+
+
+def _guarded(kernel: Kernel, *arguments: Any) -> tf.Tensor:
     result, valid = kernel(*arguments)
     spoilt = tf.constant(np.nan if result.dtype.is_floating else INVALID, result.dtype)
-    return tf.where(valid, result, spoilt), tf.reduce_all(valid)
+    return tf.where(valid, result, spoilt)
 
 
 def _broadcast(tensors: list[tf.Tensor]) -> list[tf.Tensor]:

@@ -72,10 +72,19 @@ def gossip(w: Any, stacked: Any) -> Any:
                 f"of the shape {x.shape}."
             )
         rows = widened(by_device(x))
-        multiply = tf.sparse.sparse_dense_matmul if isinstance(w, tf.SparseTensor) else tf.matmul
+        multiply = _sparse_product if isinstance(w, tf.SparseTensor) else tf.matmul
         return tf.reshape(tf.cast(multiply(tf.cast(w, rows.dtype), rows), x.dtype), tf.shape(x))
 
     return map_leaves(mixed, stacked)
+
+
+def _sparse_product(w: tf.SparseTensor, rows: tf.Tensor) -> tf.Tensor:
+    """Through the CSR kernel, which unlike `tf.sparse.sparse_dense_matmul` uses every core."""
+    w = tf.sparse.reorder(w)
+    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=w.indices, values=w.values, dense_shape=w.dense_shape
+    )
+    return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows)
 
 
 def _square(matrix: Any) -> Matrix:

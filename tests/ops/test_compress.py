@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from fedtf import FedtfError
 from fedtf.compress import QSGD, ErrorFeedback, PowerSGD, RandomK, Sign, TopK
@@ -127,6 +128,16 @@ def test_random_k_shares_its_indices_and_is_unbiased_when_it_rescales():
     assert set(RandomK(k=2, axis=1)(ones, seed=0).numpy().ravel()) == {0, 1}
     rescaled = RandomK(k=2, axis=1, rescale=True)(ones, seed=0)
     np.testing.assert_allclose(np.mean(rescaled, 0), 1, atol=0.04)
+
+
+@pytest.mark.parametrize("k", [1, 300, 40_001])
+def test_random_k_of_a_long_tensor_is_a_uniform_choice(k):
+    rows = min(300, 400_000 // k)
+    indices = RandomK(k=k, axis=1).compress(tf.ones([rows, 40_001]), seed=2).indices.numpy()
+    assert all(len(set(row)) == k for row in indices)
+    assert indices.max() < 40_001
+    for bins in (indices * 16 // 40_001, indices % 16, np.diff(indices.ravel()) % 16):
+        assert stats.chisquare(np.bincount(bins.ravel())).pvalue > 1e-3
 
 
 def test_qsgd_is_unbiased():
