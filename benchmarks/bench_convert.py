@@ -1,16 +1,17 @@
 """Converting the published datasets, as whole processes."""
 
+import sys
+
 import numpy as np
 import scipy.io
 
-from harness import FEDTF, PEER_PYTHON, ROOT, command, compare, scratch, source
+from harness import FEDTF, PEER_PYTHON, ROOT, command, compare, converting, scratch, source
 
 folder, peers = scratch(), ROOT / "benchmarks" / "peers"
 
 
 def ours(name, path):
-    options = ["--clients", 100, "--overwrite"]
-    return command(FEDTF, "convert", name, "--source", path, "--out", folder / name, *options)
+    return converting(folder, name, "--source", path, "--clients", 100)
 
 
 x, y = (
@@ -26,7 +27,7 @@ for split, rows in (("train", 30_000), ("test", 5000)):
 paths = {name: source(name) for name in ("mnist", "fashion_mnist", "cifar10", "adult")}
 for name, path in (paths | {"svhn": folder, "npz": folder / "a.npz"}).items():
     if path.exists():
-        beam = command(PEER_PYTHON, peers / "per_row_beam.py", name, path, folder / "beam")
+        beam = command(sys.executable, peers / "per_row_beam.py", name, path, folder / "beam")
         target = 4 if name == "mnist" else 2
         compare(
             f"{name} to 100 clients",
@@ -37,6 +38,17 @@ for name, path in (paths | {"svhn": folder, "npz": folder / "a.npz"}).items():
             warm=False,
         )
 
+command(
+    FEDTF,
+    "convert",
+    "mnist",
+    "--source",
+    paths["mnist"],
+    "--out",
+    folder / "mnist",
+    "--clients",
+    100,
+)()
 grouper = command(
     PEER_PYTHON, peers / "grouper.py", "convert", folder / "mnist", folder / "grouper"
 )

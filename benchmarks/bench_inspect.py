@@ -9,7 +9,7 @@ from harness import FEDTF, command, compare, scratch, source
 folder = scratch()
 COUNT = """import sys, tensorflow as tf
 records = tf.data.TFRecordDataset(sys.argv[1], buffer_size=2**22)
-print(records.batch(256).reduce(0, lambda n, b: n + len(b)))"""
+print(records.batch(256).reduce(0, lambda n, b: n + tf.size(b)))"""
 command(
     FEDTF, "convert", "mnist", "--source", source("mnist"), "--out", folder / "d", "--clients", 100
 )()

@@ -3,7 +3,7 @@
 import sys
 
 import generated
-from harness import FEDTF, command, compare, scratch
+from harness import command, compare, converting, scratch
 
 folder = scratch()
 SKLEARN = "import sys, sklearn.datasets as d; d.load_svmlight_file(sys.argv[1])"
@@ -11,9 +11,7 @@ ARROW = "import sys, pyarrow.csv as c; c.read_csv(sys.argv[1])"
 
 
 def ours(kind, path, *before):
-    return command(
-        *before, FEDTF, "convert", kind, "--source", path, "--out", folder / "out", "--overwrite"
-    )
+    return converting(folder, kind, "--source", path, before=before)
 
 
 for name, target in (("rows", 3), ("rows.bz2", 5)):

@@ -68,6 +68,13 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} µs"
 
 
+def converting(folder: Path, *words: object, before: tuple[str, ...] = ()) -> Work:
+    """`fedtf convert` into a new folder each time, so that removing the last is not timed."""
+    return lambda: command(
+        *before, FEDTF, "convert", *words, "--out", tempfile.mkdtemp(dir=folder)
+    )()
+
+
 def peer_times(script: str, *words: object) -> dict[str, float]:
     """Runs a script of peers/ in its own environment. Its last line is its timings, as JSON."""
     finished = command(PEER_PYTHON, ROOT / "benchmarks" / "peers" / script, *words)()

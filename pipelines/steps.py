@@ -43,14 +43,12 @@ class Bucket(NamedTuple):
 
 
 class Routing(NamedTuple):
-    """Where the used rows of one block go, in order of bucket."""
+    """Where the rows of one block go. Each array has the smallest type that holds it."""
 
     block: unify.Staged
-    picks: np.ndarray
-    heads: np.ndarray  # of `_HEAD`
-
-
-_HEAD = np.dtype([("position", "<i8"), ("label", "<f8"), ("row", "<i8"), ("client", "<i8")])
+    positions: np.ndarray  # -1 for an unused row
+    labels: np.ndarray
+    source_rows: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,14 +56,12 @@ class Outline:
     """What the steps after planning share. It is small, and passes through the scratch folder."""
 
     schema: Schema
+    # A row on its way through the exchange: the arrays of `Routing`, and its values.
+    entry: np.dtype
     buckets: list[Bucket]
+    # The first position of each bucket, and of each client in each split.
     bucket_starts: np.ndarray
-    blocks: int
-
-    @property
-    def entry(self) -> np.dtype:
-        """A row on its way through the exchange."""
-        return np.dtype([("head", _HEAD), ("values", self.schema.dtype, (self.schema.size,))])
+    client_starts: dict[str, np.ndarray]
 
 
 @lru_cache(maxsize=2)
@@ -138,16 +134,15 @@ class Planning:
             schema = replace(schema, fills=tuple(learnt.fills.tolist()) if has_gaps else None)
             notes += learnt.notes
 
-        buckets = _buckets(self.name, planned, schema)
-        starts = np.array([bucket.start for bucket in buckets])
-        outline = Outline(schema=schema, buckets=buckets, bucket_starts=starts, blocks=len(blocks))
+        wholes = list(map(_shrunk, (planned.positions, planned.pool.labels, planned.pool.rows)))
+        outline = _outline(self.name, planned, schema, [whole.dtype for whole in wholes])
         _check_room(scanner.scratch, planned, schema)
         recipe = self._recipe([item for item in in_order if isinstance(item, Digest)], notes)
         ending = (recipe, planned.client_names, planned.client_sizes, planned.label_counts)
         for name, content in (("outline", outline), ("ending", ending)):
             storage.replace(scanner.scratch / name, pickle.dumps(content))
         for index, (block, span) in enumerate(zip(staged, spans)):
-            yield index, _routing(block, planned, span, starts)
+            yield index, Routing(block, *(whole[span] for whole in wholes))
 
     def _recipe(self, digests: list[Digest], notes: list[str]) -> dict[str, Any]:
         """How the dataset was made. It holds no path or time, so that it is the same anywhere."""
@@ -188,46 +183,51 @@ def _check_room(scratch: Path, planned: Plan, schema: Schema) -> None:
         )
 
 
-def _buckets(name: str, planned: Plan, schema: Schema) -> list[Bucket]:
+def _outline(name: str, planned: Plan, schema: Schema, types: list[np.dtype]) -> Outline:
     bucket_bytes = min(max(_output_bytes(planned, schema) // 16, 2**22), LARGEST_BUCKET)
     most_rows = bucket_bytes // layout_of(schema).record_bytes
     buckets: list[Bucket] = []
-    position = 0
+    position, client_starts = 0, {}
     for split, client_sizes in planned.client_sizes.items():
+        client_starts[split] = position + offsets(client_sizes)
         sizes = writer.file_sizes(client_sizes, schema).tolist()
         for index, rows in enumerate(sizes):
             if index == 0 or position + rows - buckets[-1].start > most_rows:
                 buckets.append(Bucket(split, position, []))
             buckets[-1].files.append((writer.file_name(name, split, index, len(sizes)), rows))
             position += rows
-    return buckets
+    fields = [*zip(Routing._fields[1:], types), ("values", schema.dtype, (schema.size,))]
+    return Outline(
+        schema=schema,
+        entry=np.dtype(fields),
+        buckets=buckets,
+        bucket_starts=np.array([bucket.start for bucket in buckets]),
+        client_starts=client_starts,
+    )
 
 
-def _routing(block: unify.Staged, planned: Plan, span: slice, starts: np.ndarray) -> Routing:
-    positions = planned.positions[span]
-    picks = np.flatnonzero(positions >= 0)
-    picks = picks[stable_order(np.searchsorted(starts, positions[picks], "right"))]
-    heads = np.empty(len(picks), _HEAD)
-    wholes = (planned.positions, planned.pool.labels, planned.pool.rows, planned.clients)
-    for field, whole in zip(_HEAD.names or (), wholes):
-        heads[field] = whole[span][picks]
-    return Routing(block, picks.astype(np.int32), heads)
+def _shrunk(numbers: np.ndarray) -> np.ndarray:
+    is_float = numbers.dtype.kind == "f"
+    return numbers if is_float else numbers.astype(np.min_scalar_type(-1 - int(numbers.max())))
 
 
 def route(scratch: Path, routing: Routing) -> Iterator[tuple[int, np.ndarray]]:
     """Step 3: a block's rows as bytes, by bucket."""
     outline = outline_in(scratch)
     read = routing.block.reader(scratch, outline.schema.size, outline.schema.dtype)
+    used = np.flatnonzero(routing.positions >= 0)
+    buckets = np.searchsorted(outline.bucket_starts, routing.positions[used], "right") - 1
+    order = stable_order(buckets)
     # Sparse rows can be far wider than they were staged.
     step = 4 * rows_per_block(outline.entry.itemsize)
-    for first in range(0, len(routing.picks), step):
-        heads = routing.heads[first : first + step]
-        entries = np.empty(len(heads), outline.entry)
-        entries["head"], entries["values"] = heads, read(routing.picks[first : first + step])
-        buckets = np.searchsorted(outline.bucket_starts, heads["position"], "right") - 1
-        cuts = np.flatnonzero(np.diff(buckets, prepend=-1, append=-1)).tolist()
+    for part in np.split(order, range(step, len(order), step)) if len(order) else ():
+        picks, entries = used[part], np.empty(len(part), outline.entry)
+        for field in Routing._fields[1:]:
+            entries[field] = getattr(routing, field)[picks]
+        entries["values"] = read(picks)
+        cuts = np.flatnonzero(np.diff(buckets[part], prepend=-1, append=-1)).tolist()
         for start, stop in pairwise(cuts):
-            yield int(buckets[start]), entries[start:stop].view(np.uint8)
+            yield int(buckets[part[start]]), entries[start:stop].view(np.uint8)
 
 
 def write(scratch: Path, folder: Path, index: int, content: bytes) -> tuple[int, writer.Written]:
@@ -237,15 +237,21 @@ def write(scratch: Path, folder: Path, index: int, content: bytes) -> tuple[int,
     entries = np.frombuffer(content, outline.entry, len(content) // outline.entry.itemsize)
     ends = offsets([rows for _, rows in bucket.files])
     order = np.full(ends[-1], -1)
-    order[entries["head"]["position"] - bucket.start] = np.arange(len(entries))
+    order[entries["positions"].astype(np.int64) - bucket.start] = np.arange(len(entries))
     if (order < 0).any():
         raise FedtfError(
             f"The runner lost rows on their way to {bucket.files[0][0]}. Run it again."
         )
 
     def file(name: str, picks: np.ndarray) -> writer.Written:
-        heads = entries["head"][picks]
-        rows = Rows(entries["values"][picks], heads["label"], heads["client"], heads["row"])
+        own = (
+            entries.view(np.uint8)
+            .reshape(len(entries), -1)
+            .take(picks, 0)
+            .view(entries.dtype)[:, 0]
+        )
+        clients = np.searchsorted(outline.client_starts[bucket.split], own["positions"], "right")
+        rows = Rows(own["values"], own["labels"], clients - 1, own["source_rows"])
         return writer.write_file(folder, name, schema, rows)
 
     files = (file(name, own) for (name, _), own in zip(bucket.files, np.split(order, ends[1:-1])))

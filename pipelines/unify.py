@@ -140,13 +140,12 @@ class Staged:
         staged = read_staged(scratch, self.id, self.dtype, self.shape)
 
         def read(rows: np.ndarray) -> np.ndarray:
-            own = staged[rows]
+            own = staged.take(rows, 0)
             values = own.astype(dtype, copy=False)
             for at, codes in self.codes.items():
-                # A missing value's code is -1, and stays missing.
-                values[:, at] = np.append(codes, np.nan)[
-                    np.nan_to_num(own[:, at], nan=-1).astype(int)
-                ]
+                # `fmin` makes a missing value the last code, which keeps it missing.
+                places = np.fmin(own[:, at], np.float64(len(codes))).astype(np.intp)
+                values[:, at] = np.append(codes, np.nan)[places]
             if values.shape[1] < size:
                 right_margin = size - self.left_margin - values.shape[1]
                 values = np.pad(values, [(0, 0), (self.left_margin, right_margin)])

@@ -6,6 +6,7 @@ import numpy as np
 
 # The most uint8 rows whose squares still add up inside a uint32.
 _EXACT_ROWS = 2**16
+_WIDE_ROW = 512
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Moments:
     @staticmethod
     def of(values: np.ndarray, channels: int) -> "Moments":
         """The moments of flat rows, `[..., rows, size]`, whose channels alternate fastest."""
+        together = _WIDE_ROW // values.shape[-1]
+        if values.ndim == 2 and 1 < together <= len(values):  # NumPy is slow on short rows.
+            cut = len(values) - len(values) % together
+            moments = Moments.of(values[:cut].reshape(cut // together, -1), channels)
+            return moments + Moments.of(values[cut:], channels) if cut < len(values) else moments
         count = values.shape[-2] * values.shape[-1] // channels
 
         def fold(per_position: np.ndarray) -> np.ndarray:

@@ -28,12 +28,16 @@ def cifar(split):
 
 
 def adult(split):
-    import pandas
-
-    path, title = (source / "adult.data", 0) if split == "train" else (source / "adult.test", 1)
-    table = pandas.read_csv(path, header=None, skiprows=title, na_values=" ?").dropna()
-    codes = table.apply(lambda c: c if c.dtype == np.int64 else c.astype("category").cat.codes)
-    return codes.to_numpy(np.int64)[:, :14], codes[14].to_numpy()
+    lines = (source / {"train": "adult.data", "test": "adult.test"}[split]).read_text().split("\n")
+    table = [line.split(", ") for line in lines if "," in line and "?" not in line]
+    codes = [{} for _ in range(15)]
+    rows = np.array(
+        [
+            [int(c) if c.isdigit() else k.setdefault(c, len(k)) for c, k in zip(r, codes)]
+            for r in table
+        ]
+    )
+    return rows[:, :14], rows[:, 14]
 
 
 def npz(split):

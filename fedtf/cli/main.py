@@ -1,6 +1,7 @@
 """Parses the command line, and turns every expected failure into one message."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -87,4 +88,9 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logging.disable(logging.WARNING)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up, as after Ctrl-C.
-    sys.exit(run(sys.argv[1:]))
+    # Beam and TensorFlow load as millions of objects, and searching those for cycles, while they
+    # load and again at exit, would take a third of a short command's time.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

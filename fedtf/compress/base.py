@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from fedtf.compress.message import Bundle, Message
 from fedtf.errors import FedtfError
-from fedtf.ops.fused import dimensions, replayed
+from fedtf.ops.fused import dimensions, fused_if_common, replayed
 from fedtf.ops.randomness import Seed, as_key
 from fedtf.ops.tensors import as_tensor, is_plain, leaves, map_leaves
 
@@ -25,6 +25,8 @@ class Compressor:
     stacked: bool = field(default=False, kw_only=True)
 
     is_random: ClassVar[bool] = False
+    # Whether XLA can run packing and unpacking as one, without making the message.
+    is_elementwise: ClassVar[bool] = False
 
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         """The tensors to send. The first axis of each is the devices."""
@@ -63,7 +65,7 @@ class Compressor:
         """What the receiver would get."""
 
         def received(index: int, leaf: tf.Tensor) -> tf.Tensor:
-            return replayed(Compressor._received, (self,), self._inputs(leaf, seed, index))
+            return replayed(Compressor._round_trip, (self,), self._inputs(leaf, seed, index))
 
         return map_leaves(received, x)
 
@@ -88,6 +90,11 @@ class Compressor:
         stacked = parts if self.stacked else [tf.expand_dims(part, 0) for part in parts]
         whole = [*shape] if self.stacked else [1, *shape]
         return tf.reshape(self.unpack(dict(zip(names, stacked)), whole, dtype), shape)
+
+    def _round_trip(self, *inputs: tf.Tensor) -> tf.Tensor:
+        if self.is_elementwise:
+            return fused_if_common(Compressor._received, (self,), inputs)
+        return self._received(*inputs)
 
     def _received(self, x: tf.Tensor, key: tf.Tensor | None = None) -> tf.Tensor:
         payload = self._payload(x, key)

@@ -25,7 +25,7 @@ class QSGD(Compressor):
 
     levels: int = 64
 
-    is_random = True
+    is_random = is_elementwise = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", whole_number("levels", self.levels, 1, 2**15 - 1))

@@ -60,8 +60,13 @@ class _Sparse(Compressor):
             indices = tf.reshape(indices, [before, self._count(size), after])
             indices = (tf.range(before)[:, None, None] * size + indices) * after + tf.range(after)
         values = tf.reshape(payload["values"], [-1])
-        return tf.math.unsorted_segment_sum(
-            values, tf.reshape(indices, [-1]), before * size * after
+        # Twice as quick as `scatter_nd`, which has to allow for an index that repeats.
+        return tf.raw_ops.SparseToDense(
+            sparse_indices=tf.reshape(indices, [-1]),
+            output_shape=[before * size * after],
+            sparse_values=values,
+            default_value=tf.zeros([], dtype),
+            validate_indices=False,
         )
 
     def _count(self, size: Any) -> Any:
@@ -174,17 +179,19 @@ def _largest_of_long(row: tf.Tensor, k: int) -> tf.Tensor:
     )
     # Flags are searched eight at a time, since most are unset.
     flags = fused(_flags, (), [row], [threshold])
-    words = tf.cast(tf.where(tf.bitcast(flags, tf.int64))[:, 0], tf.int32)
-    within = tf.cast(tf.where(tf.reshape(tf.gather(flags, words), [-1]))[:, 0], tf.int32)
-    candidates = tf.gather(words, within // 8) * 8 + within % 8
+    words = _set(tf.bitcast(flags, tf.int64))
+    within = _set(tf.reshape(tf.gather(flags, words), [-1]))
+    candidates = tf.gather(words, tf.bitwise.right_shift(within, 3)) * 8 + (within & 7)
     candidates = tf.cond(tf.size(candidates) >= k, lambda: candidates, lambda: tf.range(size))
 
     magnitudes = _magnitudes(tf.gather(row, candidates))
     least = _kth_largest(magnitudes, k)
-    above, tied = (
-        tf.boolean_mask(candidates, mask) for mask in (magnitudes > least, magnitudes == least)
-    )
-    return tf.concat([above, tied], 0)[:k]
+    above, tied = _set(magnitudes > least), _set(magnitudes == least)
+    return tf.gather(candidates, tf.concat([above, tied], 0)[:k])
+
+
+def _set(flags: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reshape(tf.where(flags), [-1]), tf.int32)
 
 
 def _flags(row: tf.Tensor, threshold: tf.Tensor) -> tf.Tensor:

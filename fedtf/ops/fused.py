@@ -58,11 +58,8 @@ def fused_if_common(
     """For a kernel that cannot be padded: XLA for a few shapes of each size, else plain ops."""
     sizes = [tensor.shape.num_elements() for tensor in tensors]
     shapes = tuple(tuple(tensor.shape) for tensor in tensors)
-    if (
-        None not in sizes
-        and min(sizes) > _SMALLEST
-        and _earns_compiling(kernel, sum(sizes), (constants, shapes))
-    ):
+    is_large = None not in sizes and max(sizes) > _SMALLEST
+    if is_large and _earns_compiling((kernel, constants), sum(sizes), shapes):
         return _function(kernel, constants, _specs(tensors, exact=True), True)(*tensors)
     return kernel(*constants, *tensors)
 

@@ -155,8 +155,7 @@ class Field(Quantizer):
 
     def _times_small(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
         """a·b for b up to 2^32. Floats find the quotient within one, and the overflows cancel."""
-        if self.prime < 2**31:  # Processors convert int32s many at a time.
-            a, b = tf.cast(a, tf.int32), tf.cast(b, tf.int32)
+        a, b = self._narrowed(a), self._narrowed(b)
         quotient = tf.cast(a, tf.float64) * tf.cast(b, tf.float64) * (1 / self.prime)
         remainder = a * b - tf.cast(quotient + 0.5, a.dtype) * self.prime
         return tf.cast(self._stored(remainder), tf.int64)
@@ -191,6 +190,7 @@ class Field(Quantizer):
         b: tf.Tensor,
     ) -> Checked:
         valid = tf.reduce_all(self._holds(a)) & tf.reduce_all(self._holds(b))
+        a, b = self._narrowed(a), self._narrowed(b)
         in_pieces = longest is None or longest > _LONGEST_DOT
         if in_pieces:
             a, b = _pieces(a, not transpose_a), _pieces(b, transpose_b)
@@ -226,7 +226,7 @@ def _span(bits: int, counts: tuple[int, ...]) -> int:
 
 def _limbs(v: tf.Tensor, width: int, count: int) -> list[tf.Tensor]:
     """The digits of v in base 2^width, lowest first."""
-    shifts = [tf.constant(width * place, tf.int64) for place in range(1, count)]
+    shifts = [tf.constant(width * place, v.dtype) for place in range(1, count)]
     tails = [v, *(tf.bitwise.right_shift(v, shift) for shift in shifts)]
     return [tail & (2**width - 1) for tail in tails[:-1]] + tails[-1:]
 

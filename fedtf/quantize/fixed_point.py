@@ -90,12 +90,10 @@ class Quantizer:
         # The limit itself may have no float, so take the last one below it.
         bound = scaled.dtype.as_numpy_dtype(limit)
         bound = bound if int(bound) <= limit else np.nextafter(bound, 0 * bound)
-        # Processors convert to int32 many at a time, and to int64 one by one.
-        narrow = tf.cast(whole, tf.int32 if self.largest < 2**30 else tf.int64)
-        return tf.cast(self._stored(narrow), tf.int64), reach <= bound
+        return tf.cast(self._stored(self._narrowed(whole)), tf.int64), reach <= bound
 
     def _decoded(self, v: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        signed = tf.cast(self._signed(v), tf.int32 if self.largest < 2**31 else tf.int64)
+        signed = self._narrowed(self._signed(v))
         return tf.cast(signed, tf.float64) * 2.0**-self.bits, self._holds(v)
 
     def _truncated(self, bits: int, v: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -105,6 +103,10 @@ class Quantizer:
         up = randomness.integers(key, tf.size(v), bits) < (signed & (2**bits - 1))
         floor = tf.bitwise.right_shift(signed, tf.constant(bits, tf.int64))
         return self._stored(floor + tf.cast(up, tf.int64)), self._holds(v)
+
+    def _narrowed(self, whole: tf.Tensor) -> tf.Tensor:
+        """As int32 if that will do: processors convert those many at a time, and int64 singly."""
+        return tf.cast(whole, tf.int32 if self.largest < 2**30 else tf.int64)
 
     def _stored(self, signed: tf.Tensor) -> tf.Tensor:
         return signed

@@ -23,8 +23,8 @@ class Augment:
         if not 0 <= self.rotate <= 180:
             raise FedtfError(f"rotate is in degrees from 0 to 180, not {self.rotate!r}.")
 
-    def apply(self, values: tf.Tensor, shape: tuple[int, ...], draws: tf.Tensor) -> tf.Tensor:
-        """`values` are flat images, and `draws` four uniform numbers for each."""
+    def places(self, shape: tuple[int, ...], draws: tf.Tensor) -> tf.Tensor:
+        """For each pixel, the batch's pixel that it shows, or -1. An image takes four `draws`."""
         height, width = shape[:2]
         down, right, mirror, turn = tf.unstack(draws[:, :, None, None], 4, axis=1)
         middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
@@ -41,8 +41,12 @@ class Augment:
             for place, middle, shift in ((y, middle_y, down), (x, middle_x, right))
         )
         inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        image = tf.range(tf.shape(values)[0])[:, None, None] * (height * width)
-        places = tf.where(inside, image + y * width + x, 0)
-        pixels = tf.gather(tf.reshape(values, [-1, math.prod(shape[2:])]), places)
-        pixels = tf.where(inside[..., None], pixels, tf.zeros([], values.dtype))
-        return tf.reshape(pixels, [-1, math.prod(shape)])
+        image = tf.range(tf.shape(draws)[0])[:, None, None] * (height * width)
+        return tf.where(inside, image + y * width + x, -1)
+
+
+def moved(values: tf.Tensor, shape: tuple[int, ...], places: tf.Tensor) -> tf.Tensor:
+    """Flat images, with their pixels taken from `places`."""
+    pixels = tf.gather(tf.reshape(values, [-1, math.prod(shape[2:])]), tf.maximum(places, 0))
+    pixels = tf.where(places[..., None] < 0, tf.zeros([], values.dtype), pixels)
+    return tf.reshape(pixels, [-1, math.prod(shape)])

@@ -1,6 +1,7 @@
 """The parser as TensorFlow ops on whole batches, fused by XLA where batches are large."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from fedtf.ops.fused import compiled
 from fedtf.ops.tensors import checked
+from fedtf.reader.augment import Augment, moved
 from fedtf.reader.cache import Table
 from fedtf.reader.parser import Parser
 from fedtf.records.schema import Schema
@@ -98,8 +100,6 @@ class Parsing:
             ]
             for name in ("shift", "divisor"):
                 by_row[name] = tf.tile(tf.gather(getattr(scaling, name), places), repeats)
-        if seed is not None and self.parser.augment:
-            by_row["draws"] = tf.random.stateless_uniform([count, 4], seed, alg="philox")
         if mask is not None:
             by_row["mask"] = mask
         is_padded = fused_rows is not None and (
@@ -111,11 +111,18 @@ class Parsing:
                 by_row[name] = tf.pad(
                     part, [[0, fused_rows - count]] + [[0, 0]] * (part.shape.rank - 1)
                 )
+        run = compiled if fused_rows is not None else _uncompiled
+        if seed is not None and self.parser.augment:
+            # Worked out apart, or XLA would do it again for each channel.
+            rows = count if fused_rows is None else fused_rows
+            draws = tf.random.stateless_uniform([rows, 4], seed, alg="philox")
+            by_row["places"] = run(
+                Augment.places, (self.parser.augment, self.schema.shape), [draws]
+            )
         inputs = by_row | shared
-        if fused_rows is None:
-            x, fits = self._kernel(tuple(inputs), False, *inputs.values())
-        else:
-            x, fits = compiled(Parsing._kernel, (self, tuple(inputs), True), list(inputs.values()))
+        x, fits = run(
+            Parsing._kernel, (self, tuple(inputs), run is compiled), list(inputs.values())
+        )
         x = tf.reshape(x[:count] if is_padded else x, [count, *self.x_shape])
         if self.parser.quantize and self.may_overflow:
             return checked(x, fits, self.parser.quantize.refusal())
@@ -126,8 +133,8 @@ class Parsing:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         given, parser, size = dict(zip(names, tensors)), self.parser, self.schema.size
         x = raw = tf.ensure_shape(given["values"], [None, size])
-        if "draws" in given and parser.augment:
-            x = parser.augment.apply(x, self.schema.shape, given["draws"])
+        if "places" in given:
+            x = moved(x, self.schema.shape, given["places"])
         if "shift" in given:
             period = tf.shape(given["shift"])[1]
             lines = tf.reshape(tf.cast(x, self.work_type), [-1, size // period, period])
@@ -160,6 +167,10 @@ class Parsing:
             return labels
         one = tf.constant(*((parser.label_one, tf.int64) if parser.quantize else (1, parser.dtype)))
         return tf.one_hot(labels, self.schema.num_classes, one, tf.zeros_like(one))
+
+
+def _uncompiled(kernel: Any, constants: tuple[Any, ...], tensors: Sequence[tf.Tensor]) -> Any:
+    return kernel(*constants, *tensors)
 
 
 def _masked(rows: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,6 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
 from fedtf.errors import FedtfError
@@ -18,6 +17,7 @@ from fedtf.pipelines.sources.dialect import MISSING_NUMBER, MISSING_TEXT, BadQuo
 from fedtf.pipelines.sources.text import Chunk
 
 _EXACT_IN_FLOAT64 = 2**53
+_CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Table:
     def _read(self, chunk: Chunk, cells: list[Cell]) -> pa.Table:
         """Arrow reads regular rows quickly. Others take Python's reader, which knows its line."""
         content = chunk.content
-        types = {str(c.position): pa.string() if c.is_text else pa.float64() for c in cells}
+        types = {str(c.position): _CODED_TEXT if c.is_text else pa.float64() for c in cells}
         separator = self.dialect.separator
         try:
             table = csv.read_csv(
@@ -110,8 +110,8 @@ class Table:
             or f'{separator} "'.encode() in content
         )
         first = table.column(0)
-        if pa.types.is_string(first.type):
-            may_be_empty = pc.any(pc.equal(pc.utf8_trim_whitespace(first), "")).as_py()
+        if first.type == _CODED_TEXT:
+            may_be_empty = "" in map(str.strip, first.combine_chunks().dictionary.to_pylist())
         else:
             may_be_empty = first.null_count
         empty_row = rb'\n(?:[ \t]|"")*%b(?:[ \t\r]|""|%b)*(?![^\n])' % (
@@ -138,7 +138,7 @@ class Table:
         for cell in cells:
             texts = [row[cell.position] for _, row in rows]
             if cell.is_text:
-                columns[str(cell.position)] = pa.array(texts, pa.string())
+                columns[str(cell.position)] = pa.array(texts, _CODED_TEXT)
                 continue
             numbers = dict.fromkeys(MISSING_NUMBER, np.nan)
             for (line, _), text in zip(rows, texts):
@@ -153,7 +153,7 @@ class Table:
         return pa.table(columns)
 
     def _coded(self, texts: pa.ChunkedArray) -> Coded:
-        encoded = texts.combine_chunks().dictionary_encode()
+        encoded = texts.combine_chunks()
         spellings = [
             unicodedata.normalize("NFC", t.strip()) for t in encoded.dictionary.to_pylist()
         ]
@@ -165,6 +165,8 @@ class Table:
 
     def _large_integers(self, chunk: Chunk, values: np.ndarray) -> dict[int, np.ndarray]:
         """Reads again, as integers, the columns in which float64 may have rounded some."""
+        if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) < _EXACT_IN_FLOAT64:
+            return {}
         reach = np.maximum(np.fmax.reduce(values), -np.fmin.reduce(values))
         large = {}
         for index in np.flatnonzero(reach >= _EXACT_IN_FLOAT64).tolist():

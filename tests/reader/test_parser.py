@@ -7,6 +7,7 @@ from scipy import ndimage
 
 import fedtf
 from fedtf import Augment, FedtfError, Field, FixedPoint, Parser
+from fedtf.reader.augment import moved
 from support import gathered, write_dataset
 
 PIXELS = (0, 1, 2)
@@ -128,7 +129,8 @@ def test_each_row_and_epoch_gets_its_own_crop_and_flip(small, batch):
 
 def test_rotation_is_scipys_to_the_nearest_pixel():
     image = np.random.default_rng(0).integers(1, 255, (9, 13), np.uint8)
-    turned = Augment(rotate=30).apply(image.reshape(1, -1), (9, 13), tf.constant([[0, 0, 0, 0.0]]))
+    places = Augment(rotate=30).places((9, 13), tf.zeros([1, 4]))
+    turned = moved(image.reshape(1, -1), (9, 13), places)
     expected = ndimage.rotate(image, 30, reshape=False, order=0, mode="grid-constant")
     assert np.mean(turned.numpy().reshape(9, 13) == expected) > 0.95
 

@@ -34,9 +34,9 @@ def test_protobuf_reads_what_the_layout_writes(size, dtype, label, client, row):
         np.testing.assert_array_equal(decoded, written)
 
 
-@given(st.sampled_from(["uint8", "int64", "float32"]), st.integers(1, 29), st.integers(1, 3))
+@given(st.sampled_from(["uint8", "int64", "float32"]), st.integers(1, 299), st.integers(1, 3))
 def test_merged_moments_are_numpys(dtype, cut, channels):
-    values = np.random.default_rng(cut).uniform(0, 255, (30, 4 * channels)).astype(dtype)
+    values = np.random.default_rng(cut).uniform(0, 255, (300, 4 * channels)).astype(dtype)
     moments = Moments.of(values[:cut], channels) + Moments.of(values[cut:], channels)
     by_channel = values.reshape(-1, channels).astype(np.float64)
     np.testing.assert_allclose(moments.mean, by_channel.mean(0))
