@@ -102,7 +102,20 @@ compare(
     per=300,
     repeats=3,
 )
-peers.clear()
+idle = tf.data.Dataset.from_tensors(next(iter(data.batches(64)))).repeat()
+peers = {
+    "the limit: one batch, repeated": taking(
+        300, strategy.distribute_datasets_from_function(lambda _: idle)
+    )
+}
+compare(
+    "the same",
+    taking(300, data.distribute(strategy, 256, seed=0)),
+    peers,
+    target=None,
+    per=300,
+    repeats=3,
+)
 
 path = fedtf.convert(
     "epsilon", folder / "epsilon", source=generated.epsilon(folder / "rows", 100_000), clients=100

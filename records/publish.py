@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -96,7 +97,7 @@ def _check_replaceable(out: Path, overwrite: bool) -> None:
 @contextmanager
 def _in_store(out: Any) -> Iterator[Build]:
     """An object store cannot swap folders, so `out` must be new and the manifest commits it."""
-    store, claim, scratch = out.fs, out / "_claim", out / "_scratch"
+    store, claim, scratch = out.fs, out / "_claim", out / f"_scratch-{uuid.uuid4().hex}"
     taken = FedtfError(
         f"{out} exists, or another job has claimed it. On an object store --out must be new: "
         "choose another, or delete this one."

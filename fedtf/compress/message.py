@@ -23,6 +23,10 @@ class Message:
         """The payload's size: an int, or a tensor in a graph that does not know the shapes."""
         return sum(math.prod(dimensions(part)) * part.dtype.size for part in self.payload.values())
 
+    def replace(self, **parts: tf.Tensor) -> "Message":
+        """The same message with other entries, such as the sum of many devices' `values`."""
+        return Message(self.payload | parts, self.shape, self.dtype)
+
     def __getattr__(self, name: str) -> tf.Tensor:
         if name not in self.__dict__.get("payload", ()):
             raise AttributeError(name)

@@ -155,6 +155,8 @@ class FixedPoint(Quantizer):
 
 
 def integers(tensor: tf.Tensor) -> tf.Tensor:
+    if tensor.dtype == tf.uint64:
+        raise FedtfError("Expected integers that fit an int64, and got uint64.")
     if tensor.dtype.is_integer or tensor.shape.num_elements() == 0:
         return tf.cast(tensor, tf.int64)
     raise FedtfError(f"Expected encoded integers, and got {tensor.dtype.name}. Encode them first.")

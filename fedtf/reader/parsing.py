@@ -139,7 +139,11 @@ class Parsing:
             period = tf.shape(given["shift"])[1]
             lines = tf.reshape(tf.cast(x, self.work_type), [-1, size // period, period])
             # XLA would multiply by a shared divisor's reciprocal, which rounds differently.
-            divisor = given["divisor"][:, None] + (0 * lines if is_fused else 0)
+            # Quantizing bytes hides that, since they do not fall on ties.
+            is_hidden = (
+                self.schema.dtype == "uint8" and parser.quantize and parser.quantize.bits > 3
+            )
+            divisor = given["divisor"][:, None] + (0 * lines if is_fused and not is_hidden else 0)
             x = tf.reshape((lines - given["shift"][:, None]) / divisor, [-1, size])
         if self.expands:
             columns, codes = self._expansion

@@ -86,7 +86,11 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
         raise FedtfError(
             f"{text.file} has {width:,} columns, past the limit of {limits.COLUMNS:,}."
         )
-    rows = list(islice(Dialect(separator).rows(text.head, strict=False), 2 + 200_000 // width))
+    rows = list(
+        islice(
+            Dialect(separator).rows(text.head, strict=False), 2 * _MOST_TITLE_ROWS + 20_000 // width
+        )
+    )
     first = _first_row([cells for _, cells in rows[:_MOST_TITLE_ROWS]], width, label)
     below = [cells for _, cells in rows[first + 1 :] if len(cells) == width]
     top = rows[first][1]
@@ -141,10 +145,15 @@ def _decimal_mark(text: TextFile, separator: str, rows: list[list[str]], given: 
     by_comma = {cell for cell in marked if comma.number(cell)}
     if len(by_comma - by_point) > len(by_point - by_comma):
         return ","
-    doubtful = sorted(cell for cell in by_point & by_comma if "," in cell)
+    doubtful = sorted(
+        # Between semicolons, 1.234 is as likely to be a German thousand.
+        cell
+        for cell in by_point & by_comma
+        if "," in cell or separator == ";"
+    )
     if doubtful and not by_point - by_comma and separator != ",":
         raise FedtfError(
-            f"{text.file}: {doubtful[0]} may have a decimal comma or a thousands separator. "
+            f"{text.file}: {doubtful[0]} may have a decimal mark or a thousands separator. "
             "Pass --decimal comma or --decimal point."
         )
     return "."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -63,6 +64,7 @@ class Published:
         return replace(source, schema={**source.schema, **self.schema}, missing=self.missing)
 
     def _find(self, request: Request, location: str | None, split: str) -> Source:
+        own: Listing = []
         if location is None:
             listing = fetch(request.name)
         else:
@@ -70,12 +72,12 @@ class Published:
             if storage.as_path(location).is_dir():
                 inner = {f: f.name.removeprefix(str(storage.as_path(location))) for f in listing}
                 listing = [f for f in listing if not re.search(self.foreign, inner[f], re.I)]
-                listing = [f for f in listing if re.search(self.own, inner[f], re.I)] or listing
+                own = [f for f in listing if re.search(self.own, inner[f], re.I)]
             elif len(listing) == 1 and self.single and ".tfrecords" not in listing[0].basename:
                 return Source(parts=[self.single(split, request.files.use(listing[0]))])
             elif re.search(r"idx\d-ubyte", listing[0].basename) and len(listing) == 1:
                 listing = request.files.list(str(storage.as_path(location).parent))
-        for files in self._with_archives(request, listing):
+        for files in chain([own], self._with_archives(request, listing)):
             for form in self.forms:
                 if source := form(Search(request, files, self.schema)):
                     return source

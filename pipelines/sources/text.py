@@ -18,7 +18,7 @@ from fedtf.pipelines.sources.base import Block, Part
 from fedtf.pipelines.sources.files import SourceFile
 from fedtf.threads import ahead
 
-_HEAD_BYTES = 2**20
+_HEAD_BYTES = 2**18
 _MOST_LINES_IN_A_ROW = 1000
 
 

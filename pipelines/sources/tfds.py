@@ -38,6 +38,7 @@ def tfds(request: Request) -> Source:
 def prepared(request: Request, folder: str) -> Source:
     import tensorflow_datasets
 
+    folder = str(storage.as_path(folder).absolute())
     info = tensorflow_datasets.builder_from_directory(folder).info
     keys = info.supervised_keys
     if not keys or len(keys) != 2 or not all(isinstance(key, str) for key in keys):

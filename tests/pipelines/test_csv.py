@@ -186,6 +186,7 @@ def test_identifiers_are_refused_until_they_are_named(convert, file):
         (CLEAN.replace("city", "dose"), "2 columns named 'dose'"),
         (CLEAN.replace("label", "y"), "--label: dose, city, y"),
         ("x;label\n1,234;a\n", "--decimal"),
+        ("x;label\n1.234;a\n", "--decimal"),
         ("x,label\n", "no rows"),
         ("", "empty"),
         ("<!DOCTYPE html>\n<html>", "web page"),

@@ -16,6 +16,7 @@ import scipy.io
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
+import fedtf
 from fedtf import FedtfError
 from fedtf.pipelines.sources import download
 from fedtf.records.dataset import StoredDataset
@@ -127,6 +128,14 @@ def test_cifar_in_its_archives(convert, file, protocol):
     archive = file("cifar-100.tar.gz", tar_of({f"c/train{end}": both, f"c/test{end}": both}))
     assert_holds(convert("cifar100", source=archive), COLOUR, DIGITS * 7)
     assert_holds(convert("cifar100", source=archive, label="coarse"), COLOUR, DIGITS)
+
+
+def test_an_earlier_output_inside_the_source_folder_is_passed_over(file):
+    for each in idx_files().items():
+        folder = file(*each).parent
+    for _ in range(2):
+        out = fedtf.convert("mnist", folder / "out/mnist", source=folder, overwrite=True)
+    assert_holds(out, GREY, DIGITS)
 
 
 def test_a_pickle_is_never_run(convert, file, tmp_path):
