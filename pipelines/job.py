@@ -24,7 +24,8 @@ class Job:
 
     def build(self, pipeline: beam.Pipeline, on_one_machine: bool) -> None:
         reading = self.planning.reading
-        tasks = [(task, task) for task in range(max(int(reading.tasks[-1]), _FEWEST_TASKS))]
+        order = reading.order()
+        tasks = [(task, task) for task in (*order, *range(len(order), _FEWEST_TASKS))]
         rows = _Rows(self.scratch, self.folder, self.planning.name)
         routings = (
             pipeline
@@ -94,7 +95,7 @@ class _Rows:
     def spill(self, _: int, routings: Iterable[steps.Routing]) -> Iterator[tuple[int, None]]:
         for bucket, entries in steps.route(self.scratch, next(iter(routings))):
             with _spilling, self._spill_file(bucket).open("ab") as file:
-                file.write(entries)
+                file.write(entries.data)
         yield 0, None
 
     def list_buckets(self, *_: object) -> Iterator[tuple[int, None]]:

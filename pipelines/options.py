@@ -50,7 +50,7 @@ def user_array(given: UserArray, what: str) -> np.ndarray:
                 if np.char.isdecimal(array).all():
                     array = array.astype(np.int64)
         except (OSError, ValueError, OverflowError, MemoryError) as error:
-            raise FedtfError(f"{given} cannot be read as {what}: {error}") from None
+            raise FedtfError(f"{given!s} cannot be read as {what}: {error}") from None
     if array.ndim != 1:
         raise FedtfError(f"{what} must be a flat list, and has the shape {array.shape}.")
     return array.astype(str) if array.dtype == object else array

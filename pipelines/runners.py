@@ -69,7 +69,7 @@ class Runner:
             except ValueError as error:
                 raise FedtfError(f"Beam options: {' '.join(str(error).split())}") from None
             job.build(pipeline, self.is_local)
-            result = pipeline.run()
+            result: Any = pipeline.run()
             try:
                 if not self.is_dry_run:
                     result.wait_until_finish()

@@ -1,10 +1,11 @@
 """The job's steps as plain functions. Each may run twice, even at once, with the same result."""
 
+import operator
 import pickle
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,6 +82,13 @@ class Reading:
     def tasks(self) -> np.ndarray:
         parts = [part.pieces for part in self.scanner.source.parts]
         return offsets(parts + [file.stretches for file in self.files])
+
+    def order(self) -> list[int]:
+        """The tasks, with each checksum beside the pieces it covers, which are then cached."""
+        counts, parts = np.diff(self.tasks), len(self.scanner.source.parts)
+        files = [*range(parts), *range(len(self.files))]
+        places = [file + np.arange(count) / count for file, count in zip(files, counts)]
+        return np.argsort(np.concatenate(places), kind="stable").tolist()
 
     def __call__(self, task: int) -> Iterator[Scanned | Digest]:
         tasks, parts = self.tasks, len(self.scanner.source.parts)
@@ -255,7 +263,7 @@ def write(scratch: Path, folder: Path, index: int, content: bytes) -> tuple[int,
         return writer.write_file(folder, name, schema, rows)
 
     files = (file(name, own) for (name, _), own in zip(bucket.files, np.split(order, ends[1:-1])))
-    return index, sum(files, next(files))
+    return index, reduce(operator.add, files)
 
 
 def finish(

@@ -31,7 +31,7 @@ def footers(records: np.ndarray) -> np.ndarray:
     if records.shape[1] < _SHORT_RECORD:  # Copying a short row is quicker than making a view of it.
         cut = f"{HEADER_BYTES}x{records.shape[1] - HEADER_BYTES - FOOTER_BYTES}s{FOOTER_BYTES}x"
         whole = len(records) // 64 * 64
-        groups = struct.iter_unpack(cut * 64, records[:whole].ravel())
+        groups = struct.iter_unpack(cut * 64, records[:whole].ravel().data)
         payloads = chain(chain.from_iterable(groups), records[whole:, HEADER_BYTES:-FOOTER_BYTES])
     crcs = np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(records))
     return masked(crcs).astype("<u4").view(np.uint8).reshape(-1, FOOTER_BYTES)

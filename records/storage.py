@@ -50,7 +50,7 @@ def write(path: Path, content: bytes | np.ndarray) -> None:
         return
     # No truncation: a late second attempt must not empty what the first one finished.
     with open(path, "wb", opener=lambda name, mode: os.open(name, mode & ~os.O_TRUNC, 0o666)) as f:
-        f.write(content)
+        f.write(content if isinstance(content, bytes) else content.data)
 
 
 def replace(path: Path, content: bytes) -> None:

@@ -2,6 +2,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from fedtf.cli.quiet import import_quietly
+
 EXAMPLES = """\
   fedtf demo
   fedtf demo --out out/digits"""
@@ -12,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import_quietly("tensorflow")
     from fedtf.demo import demo
 
     with tempfile.TemporaryDirectory() as temporary:

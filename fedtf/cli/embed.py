@@ -1,6 +1,8 @@
 import argparse
 import os
 
+from fedtf.cli.quiet import import_quietly
+
 EXAMPLES = """\
   fedtf embed out/cifar --out out/features
   fedtf embed out/cifar --out out/features --normalize client_split --pool 7
@@ -34,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     # Quicker on any recent processor, though TensorFlow turns it on only for some.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    import_quietly("keras")
     from fedtf.embedding.embed import embed
 
     given = {"weights": arguments.weights, "precision": arguments.precision}

@@ -61,4 +61,4 @@ def _transforms(side: int) -> tuple[np.ndarray, np.ndarray]:
     for tile, start in enumerate(range(0, side, _TILE)):
         forward[:, tile, start : start + _NODES] = into
         back[start : start + _TILE, :, tile] = _evaluation(_TILE).T
-    return np.float32(forward[..., 1:-1].reshape(-1, side)), np.float32(back.reshape(side, -1))
+    return forward[..., 1:-1].reshape(-1, side).astype("f"), back.reshape(side, -1).astype("f")

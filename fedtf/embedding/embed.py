@@ -1,9 +1,11 @@
 """Writes a dataset of features, with the splits, clients and rows of a dataset of images."""
 
+import operator
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -123,7 +125,7 @@ class _Job:
 
         files = _regrouped(self._embedded(split, batch_size), sizes)
         written = ahead(write_file, enumerate(files), 2)
-        whole = sum(written, next(written))
+        whole = reduce(operator.add, written)
         return writer.WrittenSplit([whole], split.client_sizes, split.label_counts)
 
     def _embedded(self, split: StoredSplit, batch_size: int) -> Iterator[Rows]:

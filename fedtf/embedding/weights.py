@@ -95,7 +95,7 @@ def _from_torchvision(path: Path) -> Convolutions:
     """Batch normalisation, where it follows a convolution, is folded into it."""
     from safetensors import safe_open
 
-    convolutions = []
+    convolutions: Convolutions = []
     with safe_open(path, "np") as file:
         names = set(file.keys())
 

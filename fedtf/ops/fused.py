@@ -120,7 +120,7 @@ def trimmed(array: tf.Tensor, size: int | tf.Tensor) -> tf.Tensor:
 def dimensions(tensor: tf.Tensor) -> list[Any]:
     """The shape, as ints where it is known and as tensors where it is not."""
     static = tensor.shape.as_list()
-    dynamic = tf.shape(tensor) if None in static else None
+    dynamic: Any = tf.shape(tensor) if None in static else None
     return [dynamic[axis] if size is None else size for axis, size in enumerate(static)]
 
 

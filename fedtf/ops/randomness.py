@@ -4,14 +4,14 @@ TensorFlow's own generators give other numbers under XLA than outside it, and ar
 slower there. This one is for simulation, not for secrets.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import FedtfError
 
-Seed = int | tuple[Any, Any] | list[Any] | tf.Tensor
+Seed: TypeAlias = int | tuple[Any, Any] | list[Any] | tf.Tensor
 
 
 def as_key(seed: Seed | None, stream: int = 0) -> tf.Tensor:

@@ -137,7 +137,8 @@ class Quantizer:
         refusal: str,
     ) -> tf.Tensor:
         arguments = (len(arrays), kernel, self, *constants)
-        return checked(*replayed(_mapped, arguments, arrays + others), refusal)
+        result, valid = replayed(_mapped, arguments, arrays + others)
+        return checked(result, valid, refusal)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import humanfriendly
 import numpy as np
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fedtf.embedding.vgg16 import VGG16
     from fedtf.records.summary import Summary
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 
 def load(
@@ -155,8 +155,15 @@ class Data:
 
         Iterating again repeats the order. `start_step=n` continues where batch n would be.
         """
-        options = {"epochs": epochs, "start_step": start_step, "drop_remainder": drop_remainder}
-        return self.per_device(batch_size, 1, seed=seed, by="rows", **options)[0]
+        return self.per_device(
+            batch_size,
+            1,
+            seed=seed,
+            by="rows",
+            epochs=epochs,
+            start_step=start_step,
+            drop_remainder=drop_remainder,
+        )[0]
 
     def per_device(
         self,
@@ -174,9 +181,9 @@ class Data:
 
         `devices` is a count, or a list of devices to which the batches are then copied ahead.
         """
-        is_list = isinstance(devices, list | tuple)
-        names = [getattr(device, "name", device) for device in devices] if is_list else []
-        count = whole_number("devices", len(names) if is_list else devices, 1)
+        listed = devices if isinstance(devices, list | tuple) else ()
+        names = [str(getattr(device, "name", device)) for device in listed]
+        count = whole_number("devices", len(names) or devices, 1)
         views = self._view.shards(count, by, redundancy, range(count))
         self._check_streams(views, batch_size, may_be_empty=False)
         with streams.on_host():
@@ -285,8 +292,16 @@ class Data:
 
         if len(self) != self._supply.split.info.rows:
             raise FedtfError("embed takes a whole dataset. For one client, export it first.")
-        options = {"normalize": normalize, "size": size, "pool": pool, "batch_size": batch_size}
-        return embed(self._supply.stored.folder, out, model, overwrite=overwrite, **options)
+        return embed(
+            self._supply.stored.folder,
+            out,
+            model,
+            normalize=normalize,
+            size=size,
+            pool=pool,
+            batch_size=batch_size,
+            overwrite=overwrite,
+        )
 
     def _places(self, clients: Iterable[Any]) -> list[int]:
         plain = (c.numpy() if tf.is_tensor(c) else c for c in clients)

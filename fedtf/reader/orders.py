@@ -6,7 +6,7 @@ entered at any point.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -16,7 +16,7 @@ from fedtf.reader.loading import Pieces
 from fedtf.reader.parsing import Parsing, Scaling
 from fedtf.reader.tfdata import ENDLESS, inline_map
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 # Added to a key, for draws that must be independent of the order's.
 _DEALING, _AUGMENTING = 1, 2

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -66,7 +67,7 @@ class Supply:
             return pieces
         # A window of a few skewed files would lack labels. Slices of more files mend that, at the
         # price of reading each file once for every slice.
-        wanted = min(_PIECES_PER_CLASS * np.count_nonzero(pooled), _MOST_PIECES) * windows
+        wanted = min(_PIECES_PER_CLASS * int(np.count_nonzero(pooled)), _MOST_PIECES) * windows
         return pieces.sliced(min(-(-wanted // len(clients)), _MOST_SLICES))
 
     def key(self, view: View, seed: object, purpose: str) -> int:
@@ -93,6 +94,7 @@ class Supply:
 
     def _fixed_scaling(self) -> tuple[np.ndarray, np.ndarray] | None:
         normalize, pooled = self.parser.normalize, self.stored.manifest.pooled
+        pair: tuple[Any, ...]
         if normalize in ("unit", "symmetric"):
             pair = (0.0, 255.0) if normalize == "unit" else (128.0, 128.0)
         elif normalize == "dataset" or isinstance(normalize, tuple):

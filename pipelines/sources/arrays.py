@@ -84,7 +84,8 @@ def npz_parts(request: Request, file: SourceFile, unmarked_split: str) -> list[P
 
     parts = []
     label_role = re.escape(request.values.label) if request.values.label else _LABELS
-    for split in [split for split in SPLITS if member(_VALUES, split)] or [None]:
+    marked: list[str | None] = [split for split in SPLITS if member(_VALUES, split)]
+    for split in marked or [None]:
         x, y = member(_VALUES, split), member(label_role, split)
         if not (x and y):
             raise FedtfError(

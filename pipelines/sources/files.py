@@ -34,7 +34,7 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pyarrow.input_stream(file, "zstd")),
 }
-_UNPACKING_ERRORS = (
+_UNPACKING_ERRORS: tuple[Any, ...] = (
     *(EOFError, RuntimeError, igzip.BadGzipFile, isal_zlib.error, zlib.error, lzma.LZMAError),
     *(tarfile.TarError, zipfile.BadZipFile),
 )

@@ -32,8 +32,9 @@ def _idx(search: Search) -> Source | None:
 
 def _keras_npz(search: Search) -> Source | None:
     file = search.one(r"(fashion.)?mnist\.npz")
-    request = search.request
-    return file and Source(parts=arrays.npz_parts(request, request.files.use(file), "train"))
+    if file is None:
+        return None
+    return Source(parts=arrays.npz_parts(search.request, search.request.files.use(file), "train"))
 
 
 def _prepared_by_tfds(search: Search) -> Source | None:

@@ -140,7 +140,9 @@ def spec(report: dict[str, Any]) -> str:
     """Python source for the spec of an inspection's features, with a comment on how to use it."""
     if report.get("kinds", {}).get("other"):
         raise FedtfError("Some records are neither Example nor SequenceExample, so no spec fits.")
-    plain, lists, notes = [], [], []
+    plain: list[str] = []
+    lists: list[str] = []
+    notes = []
     for name, feature in report["features"].items():
         if feature["type"] not in _TF_TYPES:
             notes.append(f"# Left out {name!a}, whose type is {feature['type']}.")

@@ -46,9 +46,27 @@ def test_shapes_are_static_wherever_batches_are_full(small, memory):
 
 
 def test_the_order_is_pinned(small):
-    assert rows_of(small.load().stream(8, seed=0).take(1)) == GOLDEN[0]
-    assert rows_of(small.load().client(3).stream(8, seed=(1, 2)).take(1)) == GOLDEN[1]
-    assert rows_of(small.load(memory=15_000).stream(8, seed=0).take(1)) == GOLDEN[2]
+    assert rows_of(small.load().stream(8, seed=0).take(1)) == [76, 280, 73, 62, 101, 283, 34, 3]
+    assert rows_of(small.load().client(3).stream(8, seed=(1, 2)).take(1)) == [
+        188,
+        183,
+        192,
+        190,
+        189,
+        177,
+        195,
+        184,
+    ]
+    assert rows_of(small.load(memory=15_000).stream(8, seed=0).take(1)) == [
+        242,
+        192,
+        10,
+        188,
+        36,
+        247,
+        190,
+        98,
+    ]
 
 
 def test_the_order_of_a_view_that_fits_does_not_depend_on_memory(small):
@@ -184,6 +202,3 @@ def test_visiting_clients_traces_nothing_new(small, memory):
 def test_mistakes_are_errors(small, mistake):
     with pytest.raises(FedtfError):
         mistake(small.load())
-
-
-GOLDEN = [[], [], []]
