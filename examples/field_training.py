@@ -8,7 +8,7 @@ could run it. On MNIST, and on VGG16's features of CIFAR-10:
 
     fedtf convert cifar10 --out out/cifar --clients 64 --partition stratified
     fedtf embed out/cifar --out out/features --normalize client_split --pool 7
-    python examples/field_training.py out/features --normalize none --step-bits 10 --memory 8GiB
+    python examples/field_training.py out/features --divide 4 --step-bits 10 --memory 8GiB
 """
 
 import argparse
@@ -21,7 +21,7 @@ cli = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 cli.add_argument("dataset")
 cli.add_argument("--steps", type=int, default=2000)
 cli.add_argument("--step-bits", type=int, default=7, help="the step is 2 to the minus this")
-cli.add_argument("--normalize", default="client_split")
+cli.add_argument("--divide", type=float, help="by this, for rows that are already normalised")
 cli.add_argument("--memory", default="1GiB")
 args = cli.parse_args()
 
@@ -40,7 +40,7 @@ class Floats:
 
 
 def train(numbers, quantize):
-    normalize = None if args.normalize == "none" else args.normalize
+    normalize = (0, args.divide) if args.divide else "client_split"
     parser = fedtf.Parser(normalize=normalize, flatten=True, one_hot=True, quantize=quantize)
     data, test = (
         fedtf.load(args.dataset, split, parser, args.memory) for split in ("train", "test")

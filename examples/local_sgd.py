@@ -37,7 +37,7 @@ def train():
     import fedtf
 
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    parser = fedtf.Parser(normalize="dataset", expand_categories=True)
+    parser = fedtf.Parser(normalize="dataset", expand_categories=True, flatten=True)
     data, test = (fedtf.load(args.dataset, split, parser) for split in ("train", "test"))
     batches = iter(data.distribute(strategy, 256, seed=0, redundancy=args.redundancy))
 

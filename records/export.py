@@ -1,5 +1,6 @@
 """Cuts one client's dataset out of a whole one."""
 
+from fedtf.errors import FedtfError
 from fedtf.records import storage, writer
 from fedtf.records.dataset import StoredDataset
 from fedtf.records.publish import building
@@ -17,6 +18,8 @@ def export(
     stored = StoredDataset(dataset)
     stored.check_is_not(out)
     whole, index = stored.manifest, stored.client_index(client)
+    if not any(split.client_sizes[index] for split in stored.splits.values()):
+        raise FedtfError(f"Client {client!r} has no rows to export.")
     own = slice(index, index + 1)
     splits = {}
     with building(out, overwrite) as build:

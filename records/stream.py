@@ -79,7 +79,7 @@ class RecordFile:
                     raise damage(f"it claims {length:,} bytes, past the limit of 1 GiB")
         except EOFError:
             raise damage(f"cut: the {self.compression} stream ends early") from None
-        except isal_zlib.IsalError:
+        except isal_zlib.error:  # type: ignore[misc]
             raise damage(f"changed: the {self.compression} stream is corrupt") from None
         if held and offset == 0 and held < HEADER_BYTES:
             raise damage("not a TFRecord file, or cut inside its first header")

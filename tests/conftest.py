@@ -1,5 +1,6 @@
 import os
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -37,7 +38,8 @@ def cli(capsys):
 
     def call(*arguments):
         try:
-            status = run([str(argument) for argument in arguments])
+            with mock.patch.dict(os.environ):
+                status = run([str(argument) for argument in arguments])
         except SystemExit as stop:
             status = stop.code
         out, err = capsys.readouterr()

@@ -1,6 +1,7 @@
 """`fedtf.load`, and the view of a split that it returns."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -274,7 +275,8 @@ class Data:
             raise FedtfError("This parser normalises by client. Say whose rows: client=...")
         with streams.on_host():
             parsing, scaling = self._supply.parsing(members, training=False)
-        return Preprocessor(parsing, scaling)
+        # New rows need not be within the range of the stored ones.
+        return Preprocessor(replace(parsing, may_overflow=True), scaling)
 
     def embed(
         self,

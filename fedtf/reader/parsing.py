@@ -85,32 +85,16 @@ class Parsing:
     ) -> tf.Tensor:
         count = values.shape[0] or tf.shape(values)[0]
         by_row, shared = {"values": values}, {}
-        if scaling is not None and scaling.clients is None:
-            repeats = [1, self.schema.size // self.schema.channels]
-            shared = {
-                "shift": tf.tile(scaling.shift, repeats),
-                "divisor": tf.tile(scaling.divisor, repeats),
-            }
-        elif scaling is not None:
-            places = tf.searchsorted(scaling.clients, clients)
-            # Tiled to a line of the image, since a short last axis defeats vectorisation.
-            repeats = [
-                1,
-                1 if self.schema.channels in (1, self.schema.size) else self.schema.shape[-2],
-            ]
-            for name in ("shift", "divisor"):
-                by_row[name] = tf.tile(tf.gather(getattr(scaling, name), places), repeats)
+        if scaling is not None:
+            (shared if scaling.clients is None else by_row).update(self._tiled(scaling, clients))
         if mask is not None:
             by_row["mask"] = mask
-        is_padded = fused_rows is not None and (
-            tf.is_tensor(count - fused_rows) or count != fused_rows
-        )
+        spare = 0 if fused_rows is None else fused_rows - count
+        is_padded = tf.is_tensor(spare) or spare > 0
         if is_padded:
             by_row.setdefault("mask", tf.ones([count], tf.bool))
             for name, part in by_row.items():
-                by_row[name] = tf.pad(
-                    part, [[0, fused_rows - count]] + [[0, 0]] * (part.shape.rank - 1)
-                )
+                by_row[name] = tf.pad(part, [[0, spare]] + [[0, 0]] * (part.shape.rank - 1))
         run = compiled if fused_rows is not None else _uncompiled
         if seed is not None and self.parser.augment:
             # Worked out apart, or XLA would do it again for each channel.
@@ -127,6 +111,16 @@ class Parsing:
         if self.parser.quantize and self.may_overflow:
             return checked(x, fits, self.parser.quantize.refusal())
         return x
+
+    def _tiled(self, scaling: Scaling, clients: tf.Tensor | None) -> dict[str, tf.Tensor]:
+        """Repeated along a row or a line of it, since a short last axis defeats vectorisation."""
+        parts, schema = {"shift": scaling.shift, "divisor": scaling.divisor}, self.schema
+        repeats = schema.size // schema.channels
+        if scaling.clients is not None:
+            places = tf.searchsorted(scaling.clients, clients)
+            parts = {name: tf.gather(part, places) for name, part in parts.items()}
+            repeats = 1 if schema.channels in (1, schema.size) else schema.shape[-2]
+        return {name: tf.tile(part, [1, repeats]) for name, part in parts.items()}
 
     def _kernel(
         self, names: tuple[str, ...], is_fused: bool, *tensors: tf.Tensor

@@ -47,6 +47,8 @@ def test_the_preprocessor_gives_exactly_the_x_of_training(small, quantize, tmp_p
     x, *_ = gathered(data.batches(300))
     tf.saved_model.save(data.preprocessor(client=0), str(tmp_path))
     np.testing.assert_array_equal(tf.saved_model.load(str(tmp_path))(small.x[:50]), x[:50])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"cannot encode|infinite"):
+        data.preprocessor(0)(np.full((1, 8, 8, 3), 1e9 if quantize else np.inf))
     with pytest.raises(FedtfError, match="client="):
         data.preprocessor()
 
