@@ -8,7 +8,7 @@ could run it. On MNIST, and on VGG16's features of CIFAR-10:
 
     fedtf convert cifar10 --out out/cifar --clients 64 --partition stratified
     fedtf embed out/cifar --out out/features --normalize client_split --pool 7
-    python examples/field_training.py out/features --divide 4 --step-bits 10 --memory 8GiB
+    python examples/field_training.py out/features --divide 2 --step-bits 10 --memory 8GiB
 """
 
 import argparse
