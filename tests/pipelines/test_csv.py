@@ -191,7 +191,7 @@ def test_identifiers_are_refused_until_they_are_named(convert, file):
         ("", "empty"),
         ("<!DOCTYPE html>\n<html>", "web page"),
         (bytes(range(256)), "not text"),
-        (gzip.compress(CLEAN.encode())[:-9], "cut or damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut or damaged"),
         (bz2.compress(CLEAN.encode())[:-9], "cut or damaged"),
     ],
 )
