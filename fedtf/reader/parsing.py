@@ -84,7 +84,8 @@ class Parsing:
         mask: tf.Tensor | None = None,
     ) -> tf.Tensor:
         count = values.shape[0] or tf.shape(values)[0]
-        by_row, shared = {"values": values}, {}
+        by_row = {"values": values}
+        shared: dict[str, tf.Tensor] = {}
         if scaling is not None:
             (shared if scaling.clients is None else by_row).update(self._tiled(scaling, clients))
         if mask is not None:
