@@ -92,7 +92,8 @@ class Compressor:
         return tf.reshape(self.unpack(dict(zip(names, stacked)), whole, dtype), shape)
 
     def _round_trip(self, *inputs: tf.Tensor) -> tf.Tensor:
-        if self.is_elementwise:
+        # Saving a call matters only for a small tensor. A large one is quicker in two passes.
+        if self.is_elementwise and (inputs[0].shape.num_elements() or 0) <= 2**16:
             return fused_if_common(Compressor._received, (self,), inputs)
         return self._received(*inputs)
 

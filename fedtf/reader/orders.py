@@ -13,7 +13,7 @@ import tensorflow as tf
 from fedtf.reader import loading
 from fedtf.reader.cache import Table
 from fedtf.reader.loading import Pieces
-from fedtf.reader.parsing import Parsing, Scaling
+from fedtf.reader.parsing import Parsing, Picked, Scaling
 from fedtf.reader.tfdata import ENDLESS, inline_map
 
 Dataset: TypeAlias = tf.data.Dataset
@@ -62,6 +62,8 @@ def loaded(batching: Batching, pieces: Pieces, table: Table | None = None) -> Ca
 
 def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, at: Progress) -> Any:
     """A view that fits in memory. Only row numbers are shuffled and batched."""
+    # XLA compiles for each size of table, so only the shared cache's is given to it.
+    is_lazy = batching.fused and isinstance(rows, Cached) and rows.table.values.dtype.size > 1
 
     def use(rows: Cached) -> Dataset:
         size = tf.size(rows.positions, tf.int64)
@@ -73,7 +75,11 @@ def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, a
 
         orders = inline_map(Dataset.range(skipped // tf.maximum(size, 1), at.epochs), order)
         picks = orders.rebatch(batching.size, batching.drop_remainder)
-        return _parsed(batching, picks, rows.table.take, scaling, at)
+
+        def take(picks: tf.Tensor) -> Table:
+            return rows.table.take(picks, Picked(rows.table.values, picks) if is_lazy else None)
+
+        return _parsed(batching, picks, take, scaling, at)
 
     return ready(with_rows(batching, rows, use), at)
 

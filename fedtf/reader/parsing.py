@@ -27,6 +27,13 @@ class Scaling(NamedTuple):
     clients: tf.Tensor | None
 
 
+class Picked(NamedTuple):
+    """Values that the kernel gathers itself, so that they are never copied in their stored type."""
+
+    table: tf.Tensor
+    picks: tf.Tensor
+
+
 @dataclass(frozen=True)
 class Parsing:
     parser: Parser
@@ -76,16 +83,16 @@ class Parsing:
 
     def x(
         self,
-        values: tf.Tensor,
+        values: tf.Tensor | Picked,
         clients: tf.Tensor | None,
         scaling: Scaling | None,
         seed: tf.Tensor | None = None,
         fused_rows: Any = None,
         mask: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        count = values.shape[0] or tf.shape(values)[0]
-        by_row = {"values": values}
-        shared: dict[str, tf.Tensor] = {}
+        shared = {"table": values.table} if isinstance(values, Picked) else {}
+        by_row = {"values": values.picks if isinstance(values, Picked) else values}
+        count = by_row["values"].shape[0] or tf.shape(by_row["values"])[0]
         if scaling is not None:
             (shared if scaling.clients is None else by_row).update(self._tiled(scaling, clients))
         if mask is not None:
@@ -127,7 +134,8 @@ class Parsing:
         self, names: tuple[str, ...], is_fused: bool, *tensors: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         given, parser, size = dict(zip(names, tensors)), self.parser, self.schema.size
-        x = raw = tf.ensure_shape(given["values"], [None, size])
+        raw = tf.gather(given["table"], given["values"]) if "table" in given else given["values"]
+        x = raw = tf.ensure_shape(raw, [None, size])
         if "places" in given:
             x = moved(x, self.schema.shape, given["places"])
         if "shift" in given:

@@ -87,6 +87,14 @@ def test_a_value_that_the_field_cannot_hold_is_an_error(tmp_path, bad, width):
         next(batches)
 
 
+def test_wide_float_rows_are_the_same_on_both_paths(tmp_path):
+    x = np.random.default_rng(0).normal(size=(40, 1000))
+    data = fedtf.load(table(tmp_path, x), parser=Parser(normalize="dataset", ids=True))
+    for batch in (2, 32):
+        found, _, ids = gathered(data.stream(batch, seed=0, epochs=1))
+        np.testing.assert_allclose(found, ((x - x.mean(0)) / x.std(0))[ids["row"]], atol=1e-6)
+
+
 def test_pixels_that_a_small_field_cannot_hold_are_an_error(small):
     with pytest.raises(tf.errors.InvalidArgumentError, match="cannot encode"):
         gathered(small.load(quantize=Field(65537)).batches(128))
