@@ -1,175 +1,186 @@
 """Operations, with their checks, against NumPy and plain TensorFlow ops without any."""
 
+import functools
+import math
+
+import networkx as nx
 import numpy as np
 import tensorflow as tf
+from peers import by_hand as hand
 
 import fedtf
 from fedtf import compress, topology
-from harness import compare
+from harness import compare, race
 
-field, rng = fedtf.Field(), np.random.default_rng(0)
+field, rng, SEED = fedtf.Field(), np.random.default_rng(0), np.array([1, 2])
 P = field.prime
 
 
-def contest(work, ours, numpy, plain, inputs, large):
-    """Each contender is a function of `inputs`. Small ones have a target only in a graph."""
-    tensors, calls = list(map(tf.constant, inputs)), 5 if large else 200
+def moving(inputs, results):
+    """A kernel that only reads every input once, and writes results of the same sizes."""
 
-    def repeated(function, arguments):
-        for _ in range(3):  # Eager calls become graphs once they recur.
-            function(*arguments)
+    @tf.function(jit_compile=True, autograph=False)
+    def move(*tensors):
+        flat = [tf.reshape(tensor, [-1]) for tensor in tensors if tensor.shape.num_elements() > 2]
+        sizes = [result.shape.num_elements() for result in results]
+        if len({part.shape[0] for part in flat} | {*sizes}) == 1:
+            joined = functools.reduce(tf.maximum, flat)
+            return [tf.cast(tf.cast(joined, tf.int32) + n, r.dtype) for n, r in enumerate(results)]
+        cut = [tf.split(part, part.shape[0] // sizes[0]) for part in flat]
+        return functools.reduce(tf.add, cut[0])
+
+    return move
+
+
+def contest(work, inputs, ours, numpy, plain, large=True, is_bound_by_memory=False):
+    """Each contender is a function of `inputs`. Seeds are inputs, so that no draw is constant."""
+    tensors = list(map(tf.constant, inputs))
+    for _ in range(3):  # Eager calls become graphs once they recur.
+        ours(*tensors)
+    calls = math.ceil(0.03 / race({"": lambda: ours(*tensors)}, 3)[""])
+
+    def repeated(function, arguments=tensors):
         return lambda: [function(*arguments) is None for _ in range(calls)]
 
-    for mode, wrap in (
-        ("eager", lambda function: function),
-        ("`tf.function`", tf.function(autograph=False)),
-    ):
-        peers = {"plain TensorFlow": repeated(wrap(plain), tensors)} if plain else {}
-        if numpy and large:
+    def in_graph(function):
+        # The lambda gives all one signature: `tf.function` takes 0.1 ms to fill in defaults.
+        return tf.function(lambda *given: function(*given), autograph=False)
+
+    limit = None if large else ("an empty function", repeated(in_graph(lambda x, *_: x[:0])))
+    if large and is_bound_by_memory:
+        limit = "moving the bytes", repeated(moving(tensors, tf.nest.flatten(ours(*tensors))))
+    for mode, wrap in (("eager", lambda function: function), ("`tf.function`", in_graph)):
+        peers = {"plain TensorFlow": repeated(wrap(plain))}
+        if large:
             peers["NumPy"] = repeated(numpy, inputs)
-        target = 2 if large else 1 if mode != "eager" else None
-        if peers:
-            compare(
-                f"{work}, {mode}", repeated(wrap(ours), tensors), peers, target=target, per=calls
-            )
-
-
-def numpy_stored(signed):
-    signed += (signed >> (8 * signed.itemsize - 1)) & P
-    return signed.astype(np.int64, copy=False)
-
-
-def numpy_signed(v):
-    narrow = v.astype(np.int32)
-    narrow -= ((P // 2 - narrow) >> 31) & P
-    return narrow
-
-
-def numpy_encode(x):
-    scaled = x * np.float32(256)
-    return numpy_stored(np.rint(scaled, out=scaled).astype(np.int32))
-
-
-def numpy_truncate(v):
-    signed = numpy_signed(v)
-    signed += np.frombuffer(rng.bytes(len(v)), np.uint8)
-    signed >>= 8
-    return numpy_stored(signed)
-
-
-def plain_signed(v):
-    return tf.where(v > P // 2, v - P, v)
-
-
-def plain_truncate(v):
-    return (
-        (plain_signed(v) + tf.random.stateless_uniform(v.shape, (0, 0), 0, 256, tf.int64))
-        // 256
-        % P
-    )
-
-
-def numpy_top(x):
-    kept, result = np.argpartition(np.abs(x), -len(x) // 100)[-len(x) // 100 :], np.zeros_like(x)
-    result[kept] = x[kept]
-    return result
-
-
-def plain_top(x):
-    kept = tf.math.top_k(tf.abs(x), x.shape[0] // 100, sorted=False).indices
-    return tf.scatter_nd(kept[:, None], tf.gather(x, kept), x.shape)
-
-
-def numpy_random(x):
-    kept, result = rng.choice(len(x), len(x) // 100, replace=False, shuffle=False), np.zeros_like(x)
-    result[kept] = x[kept]
-    return result
-
-
-def numpy_qsgd(x):
-    step = np.linalg.norm(x) / 64
-    levels = x / step
-    levels += rng.random(len(x), np.float32)
-    return np.floor(levels, out=levels).astype(np.int8) * step
-
-
-def plain_qsgd(x):
-    step = tf.norm(x) / 64
-    return (
-        tf.cast(
-            tf.cast(tf.floor(x / step + tf.random.stateless_uniform(x.shape, (0, 0))), tf.int8),
-            x.dtype,
+        is_judged = large or mode != "eager"
+        compare(
+            f"{work}, {mode}",
+            repeated(wrap(ours)),
+            peers,
+            target=(2 if large else 1) if is_judged else None,
+            limit=limit if is_judged else None,
+            repeats=5 if large else 15,
+            per=calls,
         )
-        * step
-    )
 
 
-def numpy_sign(x):
-    scale = np.abs(x).mean()
-    return np.unpackbits(np.packbits(x < 0)) * (-2 * scale) + scale
-
-
-def plain_power(m):
-    left = tf.linalg.qr(m @ tf.random.stateless_normal([m.shape[1], 2], (0, 0))).q
-    return left @ tf.matmul(left, m, transpose_a=True)
-
-
-for size in (10_000, 4_000_000):
-    x = rng.normal(size=size).astype(np.float32)
-    v, w = rng.integers(P, size=(2, size))
-    cases = {
+def elementwise(size):
+    x, residual = rng.normal(size=(2, size)).astype(np.float32)
+    v, w = rng.integers(1, P, size=(2, size))
+    top, random = compress.TopK(fraction=0.01), compress.RandomK(fraction=0.01)
+    # The inputs; fedtf's, NumPy's and TensorFlow's ways; whether memory is the limit.
+    return {
         "encode": (
-            field.encode,
-            numpy_encode,
-            lambda x: tf.cast(tf.round(x * 256), tf.int64) % P,
             [x],
+            field.encode,
+            hand.numpy_encode,
+            lambda x: tf.cast(tf.math.rint(x * 256), tf.int64) % P,
+            True,
         ),
         "decode": (
-            field.decode,
-            lambda v: numpy_signed(v) * (1 / 256),
-            lambda v: tf.cast(plain_signed(v), tf.float64) / 256,
             [v],
+            field.decode,
+            lambda v: hand.numpy_signed(v) * (1 / 256),
+            lambda v: tf.cast(hand.plain_signed(v), tf.float64) / 256,
+            True,
         ),
-        "truncate": (lambda v: field.truncate(v, 8, seed=0), numpy_truncate, plain_truncate, [v]),
-        "add": (field.add, lambda a, b: numpy_stored(a + b - P), lambda a, b: (a + b) % P, [v, w]),
-        "mul": (field.mul, lambda a, b: a * b % P, lambda a, b: a * b % P, [v, w]),
+        "truncate": (
+            [v, SEED],
+            lambda v, seed: field.truncate(v, 8, seed=seed),
+            hand.numpy_truncate,
+            hand.plain_truncate,
+            True,
+        ),
+        "add": (
+            [v, w],
+            field.add,
+            lambda a, b: hand.numpy_stored(a + b - P),
+            lambda a, b: (a + b) % P,
+            True,
+        ),
+        "mul": ([v, w], field.mul, lambda a, b: a * b % P, lambda a, b: a * b % P, True),
+        "inv": ([v], field.inv, hand.inverse, hand.inverse, False),
         "sum": (
+            [v.reshape(100, -1)],
             lambda v: field.sum(v, 0),
             lambda v: v.sum(0) % P,
             lambda v: tf.reduce_sum(v, 0) % P,
-            [v.reshape(100, -1)],
+            True,
         ),
-        "TopK": (compress.TopK(fraction=0.01), numpy_top, plain_top, [x]),
-        "RandomK": (lambda x: compress.RandomK(fraction=0.01)(x, 0), numpy_random, None, [x]),
-        "QSGD": (lambda x: compress.QSGD()(x, 0), numpy_qsgd, plain_qsgd, [x]),
-        "Sign": (compress.Sign(), numpy_sign, None, [x]),
+        "from_bytes": (
+            [rng.integers(256, size=16 * size, dtype=np.uint8)],
+            field.from_bytes,
+            hand.numpy_from_bytes,
+            hand.plain_from_bytes,
+            False,
+        ),
+        "uniform": (
+            [SEED],
+            lambda seed: field.uniform([size], seed=seed),
+            lambda _: rng.integers(P, size=size),
+            lambda seed: tf.random.stateless_uniform([size], seed, 0, P, tf.int64),
+            False,
+        ),
+        "TopK": ([x], top, hand.numpy_top, hand.plain_top, True),
+        "RandomK": ([x, SEED], random, hand.numpy_random, hand.plain_random, True),
+        "QSGD": ([x, SEED], compress.QSGD(), hand.numpy_qsgd, hand.plain_qsgd, True),
+        "Sign": ([x], compress.Sign(), hand.numpy_sign, hand.plain_sign, True),
         "PowerSGD": (
-            lambda m: compress.PowerSGD(2)(m, 0),
-            None,
-            plain_power,
-            [x.reshape(int(size**0.5), -1)],
+            [x.reshape(int(size**0.5), -1), SEED],
+            compress.PowerSGD(2),
+            hand.numpy_power,
+            hand.plain_power,
+            True,
+        ),
+        "ErrorFeedback(TopK)": (
+            [x, residual],
+            compress.ErrorFeedback(top).update,
+            hand.with_feedback(hand.numpy_top),
+            hand.with_feedback(hand.plain_top),
+            False,
         ),
     }
-    for name, case in cases.items():
-        contest(f"`{name}`, {size:,} values", *case, large=size > 10_000)
+
+
+for size, label in ((10_000, "10⁴"), (4_000_000, "4×10⁶")):
+    for name, (*case, is_bound) in elementwise(size).items():
+        contest(f"`{name}`, {label}", *case, size > 10_000, is_bound)
 
 factors = [rng.integers(P, size=shape) for shape in ((256, 784), (784, 128))]
-contest(
-    "`matmul`, 256×784×128",
-    field.matmul,
-    lambda a, b: a @ b % P,
-    lambda a, b: a @ b % P,
-    factors,
-    True,
-)
-sparse, dense = (topology.mixing_matrix(topology.ring(2000, sparse=form)) for form in (True, False))
-models = rng.normal(size=(2000, 2000)).astype(np.float32)
-by_rolling = lambda x: (np.roll(x, 1, 0) + x + np.roll(x, -1, 0)) / 3  # noqa: E731
+contest("`matmul`, 256×784×128", factors, field.matmul, *[lambda a, b: a @ b % P] * 2)
+
+ring = topology.mixing_matrix(topology.ring(2000, sparse=True))
 contest(
     "`gossip`, a ring of 2,000",
-    lambda x: topology.gossip(sparse, x),
-    by_rolling,
-    lambda x: dense @ x,
-    [models],
-    True,
+    [rng.normal(size=(2000, 2000)).astype(np.float32)],
+    lambda x: topology.gossip(ring, x),
+    lambda x: (np.roll(x, 1, 0) + x + np.roll(x, -1, 0)) / 3,
+    lambda x: (tf.roll(x, 1, 0) + x + tf.roll(x, -1, 0)) / 3,
+    is_bound_by_memory=True,
 )
+contest(
+    "`count_correct`, 400,000 rows",
+    [rng.normal(size=(400_000, 10)).astype(np.float32), rng.integers(10, size=400_000)],
+    fedtf.count_correct,
+    lambda outputs, labels: np.count_nonzero(outputs.argmax(1) == labels),
+    lambda outputs, labels: tf.math.count_nonzero(tf.argmax(outputs, 1) == labels),
+)
+
+for work, ours, graph in (
+    (
+        "torus(100)",
+        lambda: topology.torus(100, sparse=True),
+        lambda: nx.grid_2d_graph(100, 100, True),
+    ),
+    (
+        "erdos_renyi(2000, 0.01)",
+        lambda: topology.erdos_renyi(2000, 0.01, seed=0, sparse=True),
+        lambda: nx.fast_gnp_random_graph(2000, 0.01, 0),
+    ),
+):
+    compare(
+        f"`mixing_matrix({work})`",
+        lambda ours=ours: topology.mixing_matrix(ours()),
+        {"NetworkX's adjacency": lambda graph=graph: nx.to_scipy_sparse_array(graph())},
+    )

@@ -36,12 +36,16 @@ def race(contenders: Mapping[str, Work], repeats: int = 5, warm: bool = True) ->
             start = time.perf_counter()
             work()
             times[name].append(time.perf_counter() - start)
+            if name == "NumPy":
+                time.sleep(0.12)  # OpenBLAS's threads spin this long, on the next turn's cores.
     return {name: statistics.median(taken[warm:]) for name, taken in times.items()}
 
 
-def report(work: str, ours: float, against: str, theirs: float, target: float | None) -> None:
+def report(
+    work: str, ours: float, against: str, theirs: float, target: float | None, limit: str = ""
+) -> None:
     goal = "" if target is None else f"{target:g}×" + " (missed)" * (theirs / ours < target)
-    cells = [work, duration(ours), against, duration(theirs), f"{theirs / ours:.2f}×", goal]
+    cells = [work, duration(ours), against, duration(theirs), f"{theirs / ours:.2f}×", goal, limit]
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
@@ -51,14 +55,21 @@ def compare(
     peers: Mapping[str, Work],
     *,
     target: float | None = 2,
+    limit: tuple[str, Work] | None = None,
     repeats: int = 5,
     warm: bool = True,
     per: int = 1,
 ) -> None:
-    """Reports fedtf against the fastest of `peers`. Each call does the work `per` times."""
-    times = race({"fedtf": ours, **peers}, repeats, warm)
-    best = min(peers, key=times.__getitem__)
-    report(work, times["fedtf"] / per, best, times[best] / per, target)
+    """Reports fedtf against the fastest of `peers`. Each call does the work `per` times.
+
+    `limit` names a part of the work that nothing can avoid, and does only that.
+    """
+    raced = race({"fedtf": ours, **peers, **dict([limit] if limit else [])}, repeats, warm)
+    times = {name: taken / per for name, taken in raced.items()}
+    best, floor = min(peers, key=times.__getitem__), ""
+    if limit:
+        floor = f"{limit[0]}: {duration(times[limit[0]])}, {times[best] / times[limit[0]]:.1f}×"
+    report(work, times["fedtf"], best, times[best], target, floor)
 
 
 def duration(seconds: float) -> str:

@@ -1,11 +1,17 @@
 """Counting right answers, in a form that can be added up over batches and devices."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
 
 from fedtf.errors import FedtfError
+from fedtf.ops.calls import replayed
+from fedtf.ops.folds import is_long
+from fedtf.ops.fused import compiled, is_common
 from fedtf.ops.tensors import as_tensor
+
+_FEW_COLUMNS = 16
 
 
 def count_correct(outputs: Any, labels: Any, threshold: float = 0.5, mask: Any = None) -> tf.Tensor:
@@ -17,22 +23,45 @@ def count_correct(outputs: Any, labels: Any, threshold: float = 0.5, mask: Any =
     >>> int(count_correct([[0.1, 0.9], [0.8, 0.2]], [1, 1]))
     1
     """
-    outputs, labels = as_tensor(outputs), as_tensor(labels)
-    mask = None if mask is None else tf.cast(as_tensor(mask), tf.bool)
-    if not outputs.dtype.is_floating:
+    given = [as_tensor(part) for part in (outputs, labels, threshold, mask) if part is not None]
+    if not given[0].dtype.is_floating:
         raise FedtfError("count_correct takes float outputs. Decode field values first.")
+    return replayed(_counted, (), given)
+
+
+def _counted(
+    outputs: tf.Tensor, labels: tf.Tensor, threshold: tf.Tensor, mask: tf.Tensor | None = None
+) -> tf.Tensor:
     if outputs.shape.rank < 2 or (mask is not None and mask.shape.rank == outputs.shape.rank):
         outputs = outputs[..., None]
-    if outputs.shape[-1] == 1:
-        predicted = tf.cast(outputs[..., 0] > threshold, tf.int64)
-    else:
-        predicted = tf.argmax(outputs, -1)
     if labels.shape.rank == outputs.shape.rank:
         labels = labels[..., 0] if labels.shape[-1] == 1 else tf.argmax(labels, -1)
-    if not labels.shape.is_compatible_with(predicted.shape):
+    if not labels.shape.is_compatible_with(outputs.shape[:-1]):
         raise FedtfError(
             f"Labels of the shape {labels.shape} do not fit outputs of {outputs.shape}."
         )
-    right = tf.cast(predicted, tf.float64) == tf.cast(labels, tf.float64)
-    right &= ~tf.reduce_any(tf.math.is_nan(outputs), -1)
-    return tf.math.count_nonzero(right if mask is None else right & mask)
+    if outputs.shape[-1] == 1:
+        above = tf.cast(outputs[..., 0] > tf.cast(threshold, outputs.dtype), tf.int32)
+        predicted = tf.where(tf.math.is_nan(outputs[..., 0]), -1, above)
+    else:
+        predicted = _argmax(outputs)
+    right = (tf.cast(predicted, tf.float64) == tf.cast(labels, tf.float64)) & (predicted >= 0)
+    return tf.math.count_nonzero(right if mask is None else right & tf.cast(mask, tf.bool))
+
+
+def _argmax(outputs: tf.Tensor) -> tf.Tensor:
+    """The first of the largest columns, or −1 for a row with NaN."""
+    is_large = is_long(outputs) and is_common(_argmax_by_column, (), [outputs])
+    if is_large and outputs.shape[-1] <= _FEW_COLUMNS:
+        return compiled(_argmax_by_column, (), [outputs])
+    has_nan = tf.reduce_any(tf.math.is_nan(outputs), -1)
+    return tf.where(has_nan, -1, tf.argmax(outputs, -1, tf.int32))
+
+
+def _argmax_by_column(outputs: tf.Tensor) -> tf.Tensor:
+    """Many rows at a time, where `tf.argmax` takes one short row after another."""
+    columns = tf.unstack(outputs, axis=-1)
+    largest, place = functools.reduce(tf.maximum, columns), -1
+    for index, column in reversed(list(enumerate(columns))):
+        place = tf.where(column == largest, index, place)
+    return tf.where(functools.reduce(tf.logical_or, map(tf.math.is_nan, columns)), -1, place)

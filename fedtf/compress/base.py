@@ -7,8 +7,10 @@ import tensorflow as tf
 
 from fedtf.compress.message import Bundle, Message
 from fedtf.errors import FedtfError
-from fedtf.ops.fused import dimensions, fused_if_common, replayed
+from fedtf.ops.calls import replayed
+from fedtf.ops.fused import fused_if_common
 from fedtf.ops.randomness import Seed, as_key
+from fedtf.ops.shapes import dimensions
 from fedtf.ops.tensors import as_tensor, is_plain, leaves, map_leaves
 
 Payload = dict[str, tf.Tensor]
@@ -81,13 +83,13 @@ class Compressor:
     def _payload(self, x: tf.Tensor, key: tf.Tensor | None = None) -> Payload:
         if self.stacked:
             return self.pack(x, key)
-        payload = self.pack(tf.expand_dims(x, 0), key)
-        return {name: tf.squeeze(part, 0) for name, part in payload.items()}
+        payload = self.pack(_one_device(x), key)
+        return {name: tf.reshape(part, dimensions(part)[1:]) for name, part in payload.items()}
 
     def _restored(
         self, names: tuple[str, ...], shape: tuple[Any, ...], dtype: tf.DType, *parts: tf.Tensor
     ) -> tf.Tensor:
-        stacked = parts if self.stacked else [tf.expand_dims(part, 0) for part in parts]
+        stacked = parts if self.stacked else list(map(_one_device, parts))
         whole = [*shape] if self.stacked else [1, *shape]
         return tf.reshape(self.unpack(dict(zip(names, stacked)), whole, dtype), shape)
 
@@ -100,3 +102,8 @@ class Compressor:
     def _received(self, x: tf.Tensor, key: tf.Tensor | None = None) -> tf.Tensor:
         payload = self._payload(x, key)
         return self._restored(tuple(payload), tuple(dimensions(x)), x.dtype, *payload.values())
+
+
+def _one_device(x: tf.Tensor) -> tf.Tensor:
+    """A reshape, since the graph optimiser merges those, and not `expand_dims`."""
+    return tf.reshape(x, [1, *dimensions(x)])

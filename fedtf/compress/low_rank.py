@@ -9,7 +9,8 @@ import tensorflow as tf
 from fedtf.compress.base import Compressor, Payload
 from fedtf.errors import whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import dimensions, fused, trimmed
+from fedtf.ops.fused import fused, fused_if_long
+from fedtf.ops.shapes import dimensions, trimmed
 from fedtf.ops.tensors import widened
 
 
@@ -60,9 +61,15 @@ def _factors(iterations: int, matrices: tf.Tensor, start: tf.Tensor) -> tuple[tf
     matrices = widened(matrices)
     right = tf.cast(start, matrices.dtype)
     for _ in range(iterations):
-        left = tf.linalg.qr(_levelled(tf.matmul(matrices, _levelled(right), transpose_b=True))).q
+        left = tf.linalg.qr(
+            _levelled(fused_if_long(_thin_product, (), [matrices, _levelled(right)]))
+        ).q
         right = tf.matmul(left, matrices, transpose_a=True)
     return left, right
+
+
+def _thin_product(matrices: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(matrices, right, transpose_b=True)
 
 
 def _levelled(matrices: tf.Tensor) -> tf.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from fedtf.ops.fused import dimensions
+from fedtf.ops.shapes import dimensions
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@ import tensorflow as tf
 from fedtf.compress.base import Compressor, Payload
 from fedtf.errors import whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import dimensions, fused, trimmed
-from fedtf.ops.tensors import by_device, widened
+from fedtf.ops.folds import row_sums
+from fedtf.ops.fused import fused
+from fedtf.ops.shapes import by_device, dimensions, trimmed
+from fedtf.ops.tensors import widened
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,11 @@ class QSGD(Compressor):
     def _packed(self, rows: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         devices, size = tf.unstack(tf.shape(rows))
         wide, unit = _safe_to_add(rows)
-        root = tf.sqrt(tf.reduce_sum(wide * wide, 1, keepdims=True))
+        root = tf.sqrt(row_sums(wide * wide))
         step = tf.cast(root / self.levels * unit, widened(rows).dtype)
-        # The term of 0 stops XLA from multiplying by a reciprocal, which could vanish.
-        steps = tf.cast(
-            widened(rows) / (tf.where(step == 0, tf.ones_like(step), step) + 0 * widened(rows)),
-            tf.float32,
-        )
+        # In float64 the reciprocal of a step neither overflows nor vanishes.
+        gain = tf.math.divide_no_nan(tf.ones_like(root), tf.cast(step, tf.float64) / unit)
+        steps = tf.cast(wide * gain, tf.float32)
         draws = randomness.uniform(key, size, tf.range(devices)[:, None])
         floor = tf.floor(steps)
         level = tf.cast(floor, tf.int32) + tf.cast(draws < steps - floor, tf.int32)
@@ -74,6 +74,8 @@ class Sign(Compressor):
     [2.0, -2.0]
     """
 
+    is_elementwise = True
+
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         rows = by_device(x)
         size = dimensions(rows)[1]
@@ -87,7 +89,7 @@ class Sign(Compressor):
 
 def _packed_signs(rows: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     wide, unit = _safe_to_add(rows)
-    mean = tf.reduce_sum(tf.abs(wide), 1, keepdims=True) / tf.maximum(size, 1) * unit
+    mean = row_sums(tf.abs(wide)) / tf.maximum(size, 1) * unit
     return _pack_bits(tf.cast(rows < 0, tf.int32), 1), tf.cast(mean, widened(rows).dtype)
 
 

@@ -8,13 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.compress.base import Compressor, Payload
+from fedtf.compress.largest import largest
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import dimensions, fused, trimmed
-from fedtf.ops.tensors import by_device, widened
+from fedtf.ops.folds import row_sums
+from fedtf.ops.fused import fused
+from fedtf.ops.shapes import by_device, dimensions, trimmed
+from fedtf.ops.tensors import widened
 
 _LONG_ROW = 2**15
-_SAMPLE = 2**13
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class _Sparse(Compressor):
         values = tf.reshape(payload["values"], [-1])
         # Twice as quick as `scatter_nd`, which has to allow for an index that repeats.
         return tf.raw_ops.SparseToDense(
-            sparse_indices=tf.reshape(indices, [-1]),
+            sparse_indices=tf.reshape(indices, [-1, 1]),
             output_shape=[before * size * after],
             sparse_values=values,
             default_value=tf.zeros([], dtype),
@@ -92,8 +94,8 @@ class TopK(_Sparse):
     """
 
     def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
-        indices = _largest(rows, k)
-        return tf.gather(rows, indices, batch_dims=2), indices
+        indices = largest(rows, k, self._count)
+        return _picked(rows, indices), indices
 
 
 @dataclass(frozen=True)
@@ -125,11 +127,17 @@ class RandomK(_Sparse):
                 trimmed(fused(_lots, (), [tf.zeros([count, size], tf.int8)], [key]), size), k
             ).indices
         indices = tf.broadcast_to(drawn, [devices, count, k])
-        values = widened(tf.gather(rows, indices, batch_dims=2))
+        values = widened(_picked(rows, indices))
         if self.rescale:
             values *= tf.cast(size, values.dtype) / tf.cast(k, values.dtype)
         zero_or_nan = fused(_zero_if_finite, (), [rows])
         return tf.cast(values + zero_or_nan, rows.dtype), indices
+
+
+def _picked(rows: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    if rows.shape[:2] == [1, 1]:  # The usual case has a quicker kernel.
+        return tf.gather(tf.reshape(rows, [-1]), indices)
+    return tf.gather(rows, indices, batch_dims=2)
 
 
 def _lots(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
@@ -145,60 +153,4 @@ def _first_of_shuffle(blank: tf.Tensor, key: tf.Tensor, sizes: tf.Tensor) -> tf.
 
 
 def _zero_if_finite(rows: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(0 * widened(rows), 2, keepdims=True)
-
-
-def _magnitudes(x: tf.Tensor) -> tf.Tensor:
-    """Integers in the order of the floats' magnitudes, with NaN above infinity."""
-    integer = tf.int64 if x.dtype == tf.float64 else tf.int32
-    return tf.bitcast(widened(x), integer) & integer.max
-
-
-def _largest(rows: tf.Tensor, k: Any) -> tf.Tensor:
-    """The indices of each row's k largest magnitudes, in no particular order."""
-    size = rows.shape[-1]
-    is_short = size is None or size < _LONG_ROW or 4 * k > size
-    # XLA has no use for the shortcut, whose shapes depend on the values.
-    if is_short or tf.__internal__.get_enclosing_xla_context():
-        return tf.math.top_k(_magnitudes(rows), k).indices
-    if rows.shape[:2] == [1, 1]:
-        return tf.reshape(_largest_of_long(tf.reshape(rows, [-1]), k), [1, 1, k])
-    long_rows = tf.reshape(rows, [-1, size])
-    found = tf.map_fn(lambda row: _largest_of_long(row, k), long_rows, fn_output_signature=tf.int32)
-    return tf.reshape(found, [*dimensions(rows)[:2], k])
-
-
-def _largest_of_long(row: tf.Tensor, k: int) -> tf.Tensor:
-    """Looks closely only at the values above a threshold from a sample, if they are enough."""
-    size = row.shape[0]
-    # Steps of the golden ratio, which no layout of a weight matrix lines up with.
-    spots = (np.arange(_SAMPLE) * 0.6180339887498949 % 1 * size).astype(np.int32)
-    expected = k / size * _SAMPLE
-    threshold = _kth_largest(
-        _magnitudes(tf.gather(row, spots)), int(expected + 4 * expected**0.5 + 4)
-    )
-    # Flags are searched eight at a time, since most are unset.
-    flags = fused(_flags, (), [row], [threshold])
-    words = _set(tf.bitcast(flags, tf.int64))
-    within = _set(tf.reshape(tf.gather(flags, words), [-1]))
-    candidates = tf.gather(words, tf.bitwise.right_shift(within, 3)) * 8 + (within & 7)
-    candidates = tf.cond(tf.size(candidates) >= k, lambda: candidates, lambda: tf.range(size))
-
-    magnitudes = _magnitudes(tf.gather(row, candidates))
-    least = _kth_largest(magnitudes, k)
-    above, tied = _set(magnitudes > least), _set(magnitudes == least)
-    return tf.gather(candidates, tf.concat([above, tied], 0)[:k])
-
-
-def _set(flags: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.reshape(tf.where(flags), [-1]), tf.int32)
-
-
-def _flags(row: tf.Tensor, threshold: tf.Tensor) -> tf.Tensor:
-    """Which magnitudes are above the threshold, in rows of eight. Padding never is."""
-    flags = tf.cast(_magnitudes(row) > threshold, tf.int8)
-    return tf.reshape(tf.pad(flags, [[0, -tf.size(flags) % 8]]), [-1, 8])
-
-
-def _kth_largest(values: tf.Tensor, k: int) -> tf.Tensor:
-    return tf.raw_ops.NthElement(input=values, n=k - 1, reverse=True)
+    return row_sums(0 * widened(rows))

@@ -17,19 +17,18 @@ Seed: TypeAlias = int | tuple[Any, Any] | list[Any] | tf.Tensor
 def as_key(seed: Seed | None, stream: int = 0) -> tf.Tensor:
     """Three int64s: the seed as a pair, and which of its independent streams to draw from."""
     parts = list(seed) if isinstance(seed, tuple | list) else [seed]
-    wrong = FedtfError(f"seed= must be an integer or a pair of integers, not {seed!r}.")
-    if not any(map(tf.is_tensor, parts)):
-        numbers = np.ravel(np.array(parts, object)).tolist()
-        if len(numbers) not in (1, 2) or not all(isinstance(n, int | np.integer) for n in numbers):
-            raise wrong
-        pair = [(int(number) + 2**63) % 2**64 - 2**63 for number in (*numbers, 0)[:2]]
-        return tf.constant([*pair, stream], tf.int64)
-    tensors = [tf.reshape(part, [-1]) for part in parts]
-    count = sum(tensor.shape[0] or 2 for tensor in tensors)
-    if count > 2 or not all(tensor.dtype.is_integer for tensor in tensors):
-        raise wrong
-    rest = tf.constant([0, stream][count - 1 :], tf.int64)
-    return tf.concat([*(tf.cast(tensor, tf.int64) for tensor in tensors), rest], 0)
+    if tf.executing_eagerly() or not any(map(tf.is_tensor, parts)):
+        numbers = [n for p in parts for n in ([p] if type(p) is int else np.ravel(p).tolist())]
+        if len(numbers) in (1, 2) and all(isinstance(number, int) for number in numbers):
+            pair = [(number + 2**63) % 2**64 - 2**63 for number in (*numbers, 0)[:2]]
+            return tf.constant(np.array([*pair, stream], np.int64))
+    else:
+        tensors = [tf.reshape(part, [-1]) for part in parts]
+        count = sum(tensor.shape[0] or 2 for tensor in tensors)
+        if count <= 2 and all(tensor.dtype.is_integer for tensor in tensors):
+            rest = tf.constant([0, stream][count - 1 :], tf.int64)
+            return tf.concat([*(tf.cast(tensor, tf.int64) for tensor in tensors), rest], 0)
+    raise FedtfError(f"seed= must be an integer or a pair of integers, not {seed!r}.")
 
 
 def words(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
@@ -78,12 +77,12 @@ def uniform(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
     return (tf.cast(steps, tf.float32) + 0.5) * 2.0**-23
 
 
-def integers(key: tf.Tensor, size: Any, bits: int, lane: int = 0) -> tf.Tensor:
+def integers(key: tf.Tensor, size: Any, bits: int) -> tf.Tensor:
     """int64s of `bits` bits, up to 63."""
     if bits <= 32:
-        return tf.cast(_shifted(words(key, size, 2 * lane), 32 - bits), tf.int64)
-    high = tf.cast(_shifted(words(key, size, 2 * lane + 1), 64 - bits), tf.int64)
-    return high * 2**32 + integers(key, size, 32, lane)
+        return tf.cast(_shifted(words(key, size, 0), 32 - bits), tf.int64)
+    high = tf.cast(_shifted(words(key, size, 1), 64 - bits), tf.int64)
+    return high * 2**32 + integers(key, size, 32)
 
 
 def _shifted(number: tf.Tensor, bits: int) -> tf.Tensor:

@@ -1,6 +1,5 @@
 """Takes users' values as tensors and nests, and checks them eagerly and in graphs alike."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import FedtfError
-from fedtf.ops.fused import dimensions
 
 
 def as_tensor(value: Any) -> tf.Tensor:
     """Python's numbers become int64 and float64, which hold them; TensorFlow would round them."""
+    if isinstance(value, tf.Tensor):
+        return value
     if not isinstance(value, np.ndarray) and is_plain(value):
         value = np.asarray(value)
         if value.dtype == object:
@@ -40,6 +40,8 @@ def packed_like(nest: Any, flat: list[Any]) -> Any:
 
 def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
     """`function(index, *leaves)` over nests of one structure."""
+    if all(isinstance(nest, tf.Tensor) for nest in nests):
+        return function(0, *nests)
     if len(nests) > 1 and not any(map(is_plain, nests)):
         tf.nest.assert_same_structure(nests[0], nests[1], check_types=False)
     groups = enumerate(zip(*map(leaves, nests), strict=True))
@@ -50,17 +52,11 @@ def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
 def checked(result: Any, holds: tf.Tensor, message: str | tf.Tensor) -> Any:
     """`result`, if `holds`. XLA drops this check."""
     if tf.executing_eagerly():
-        if not holds:
+        if not holds.numpy():
             raise FedtfError(message)
         return result
     with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=[message])]):
         return tf.nest.map_structure(tf.identity, result)
-
-
-def by_device(x: tf.Tensor) -> tf.Tensor:
-    """`[devices, values]`"""
-    devices, *shape = dimensions(x)
-    return tf.reshape(x, [devices, math.prod(shape)])
 
 
 def widened(x: tf.Tensor) -> tf.Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -10,8 +11,11 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import dimensions, fused, fused_if_common, replayed, shaped_like
+from fedtf.ops.calls import replayed
+from fedtf.ops.folds import all_of, eighths, is_long
+from fedtf.ops.fused import compiled, fused, fused_if_common, fused_if_long, is_common
 from fedtf.ops.randomness import Seed
+from fedtf.ops.shapes import dimensions, shaped_like, trimmed
 from fedtf.ops.tensors import as_tensor, checked
 from fedtf.quantize.fixed_point import INVALID, Quantizer, integers
 
@@ -69,8 +73,9 @@ class Field(Quantizer):
 
     def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> tf.Tensor:
         """Like `tf.reduce_sum`. A list of tensors is stacked, so `axis=0` adds them up."""
-        axes = None if axis is None else tuple(np.ravel(axis).tolist())
-        total, valid = replayed(Field._sum, (self, axes, keepdims), [integers(as_tensor(v))])
+        v = integers(as_tensor(v))
+        axes = range(v.shape.rank) if axis is None else np.ravel(axis).tolist()
+        total, valid = replayed(Field._sum, (self, tuple(axes), keepdims), [v])
         return checked(total, valid, self._foreign)
 
     def matmul(
@@ -95,15 +100,14 @@ class Field(Quantizer):
         raw = tf.reshape(raw if raw.dtype == tf.uint8 else tf.io.decode_raw(raw, tf.uint8), [-1])
         whole = tf.size(raw) % self.BYTES_PER_ELEMENT == 0
         raw = checked(raw, whole, f"from_bytes takes {self.BYTES_PER_ELEMENT} bytes an element.")
-        quarters = tf.cast(tf.bitcast(tf.reshape(raw, [-1, 4, 4]), tf.uint32), tf.int64)
-        limbs = tf.unstack(quarters, axis=1)
-        return tf.reshape(shaped_like(fused(Field._joined, (self, 32), limbs), limbs[0]), shape)
+        elements = replayed(Field._from_bytes, (self,), [raw])
+        return tf.reshape(elements, shape)
 
     def uniform(self, shape: Any, *, seed: Seed) -> tf.Tensor:
         """Uniform elements for simulation. Real masks need `from_bytes`."""
-        blank = tf.zeros(shape, tf.int8)
-        drawn = fused(Field._uniform, (self,), [tf.reshape(blank, [-1])], [randomness.as_key(seed)])
-        return shaped_like(drawn, blank)
+        return replayed(
+            Field._uniform, (self,), [tf.zeros(shape, tf.int8), randomness.as_key(seed)]
+        )
 
     def _stored(self, signed: tf.Tensor) -> tf.Tensor:
         return tf.where(signed < 0, signed + self.prime, signed)
@@ -112,10 +116,8 @@ class Field(Quantizer):
         return tf.where(stored > self.largest, stored - self.prime, stored)
 
     def _holds(self, stored: tf.Tensor) -> tf.Tensor:
-        return (stored >= 0) & (stored < self.prime)
-
-    def _holds_all(self, stored: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_max(tf.bitcast(stored, tf.uint64)) < tf.constant(self.prime, tf.uint64)
+        # Unsigned, so that one comparison also refuses what is negative.
+        return tf.bitcast(stored, tf.uint64) < tf.constant(self.prime, tf.uint64)
 
     @property
     def _foreign(self) -> str:
@@ -140,12 +142,13 @@ class Field(Quantizer):
         """v^(prime − 2), by Fermat's little theorem."""
 
         def square(exponent: tf.Tensor, power: tf.Tensor, result: tf.Tensor) -> Any:
-            result = tf.where(exponent % 2 == 1, self._times(result, power), result)
-            return exponent // 2, self._times(power, power), result
+            times, squared = (self._narrowed(self._times(n, power)) for n in (result, power))
+            return exponent // 2, squared, tf.where(exponent % 2 == 1, times, result)
 
-        start = tf.constant(self.prime - 2, tf.int64), v, tf.ones_like(v)
+        base = self._narrowed(v)
+        start = tf.constant(self.prime - 2, tf.int64), base, tf.ones_like(base)
         inverse = tf.while_loop(lambda exponent, *_: exponent > 0, square, start)[2]
-        return inverse, self._holds(v) & (v != 0)
+        return tf.cast(inverse, tf.int64), self._holds(v) & (v != 0)
 
     def _times(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
         if self.prime < 2**32:
@@ -161,24 +164,67 @@ class Field(Quantizer):
         return tf.cast(self._stored(remainder), tf.int64)
 
     def _joined(self, width: int, *limbs: tf.Tensor) -> tf.Tensor:
-        """The sum of limb·2^(width·place), lowest first."""
-        total = limbs[-1] % self.prime
+        """The sum of limb·2^(width·place), lowest first. Each limb is in the field."""
+        total = limbs[-1]
         for limb in limbs[-2::-1]:
             base = tf.constant(2**width % self.prime, tf.int64)
-            total = self._stored(self._times(total, base) + limb % self.prime - self.prime)
+            total = self._stored(self._times(total, base) + limb - self.prime)
         return total
 
-    def _uniform(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-        limbs = [randomness.integers(key, tf.size(blank), 62, lane) for lane in range(2)]
-        return self._joined(62, *limbs)
+    def _reduced(self, whole: tf.Tensor) -> tf.Tensor:
+        """Whole floats modulo the prime. A small prime's need no division."""
+        if self.prime > 2**31:
+            return tf.cast(whole, tf.int64) % self.prime
+        remainder = whole - tf.round(whole * (1 / self.prime)) * self.prime
+        return tf.cast(self._stored(self._narrowed(remainder)), tf.int64)
 
-    def _sum(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
+    def _from_words(self, *words: tf.Tensor) -> tf.Tensor:
+        """Integers of several uint32s each, lowest first, modulo the prime."""
+        halves = [tf.cast(half, tf.int32) for word in words for half in _limbs(word, 16, 2)]
+        weights = [pow(2, 16 * place, self.prime) for place in range(len(halves))]
+        # Each term is below 2^47, so floats add them exactly.
+        sums = [
+            sum(tf.cast(n, tf.float64) * (w >> shift & 2**31 - 1) for n, w in zip(halves, weights))
+            for shift in range(0, self.prime.bit_length(), 31)
+        ]
+        return self._joined(31, *map(self._reduced, sums))
+
+    def _from_bytes(self, raw: tf.Tensor) -> tf.Tensor:
+        words = tf.bitcast(tf.reshape(raw, [-1, 4]), tf.uint32)
+        return trimmed(fused(Field._from_quarters, (self,), [words]), dimensions(words)[0] // 4)
+
+    def _from_quarters(self, words: tf.Tensor) -> tf.Tensor:
+        return self._from_words(*tf.unstack(tf.reshape(words, [-1, 4]), axis=1))
+
+    def _uniform(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        return shaped_like(fused(Field._drawn, (self,), [tf.reshape(blank, [-1])], [key]), blank)
+
+    def _drawn(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        # With 32 bits more than the prime has, no element is likelier than another by 2^-32.
+        lanes = range(1 + math.ceil(self.prime.bit_length() / 32))
+        return self._from_words(*(randomness.words(key, tf.size(blank), lane) for lane in lanes))
+
+    def _sum(self, axes: tuple[int, ...], keepdims: bool, v: tf.Tensor) -> Checked:
+        if axes and v.shape.is_fully_defined() and is_long(v):
+            axis = max(axes, key=lambda axis: v.shape[axis])
+            if v.shape[axis] >= 8 and is_common(Field._folded, (self, axis), [v]):
+                v = compiled(Field._folded, (self, axis), [v])
+        return fused_if_long(Field._added, (self, axes, keepdims), [v])
+
+    def _added(self, axes: tuple[int, ...], keepdims: bool, v: tf.Tensor) -> Checked:
         # Limbs narrow enough for an int64 to hold the sum of all that any memory could.
         width = 62 - (v.shape.num_elements() or 2**36).bit_length()
         limbs = _limbs(v, width, math.ceil(self.prime.bit_length() / width))
-        total = self._joined(width, *(tf.reduce_sum(limb, axes, keepdims) for limb in limbs))
-        valid = self._holds_all(v)
+        total = self._joined(width, *(tf.reduce_sum(n, axes, keepdims) % self.prime for n in limbs))
+        valid = all_of(self._holds(v))
         return tf.where(valid, total, tf.constant(INVALID, tf.int64)), valid
+
+    def _folded(self, axis: int, v: tf.Tensor) -> tf.Tensor:
+        """About an eighth of the terms, with the same sum. One pass both adds and checks."""
+        slices, rest = eighths(v, axis)
+        total = reduce(lambda a, b: self._add(a, b)[0], slices)
+        valid = reduce(tf.logical_and, map(self._holds, slices))
+        return tf.concat([tf.where(valid, total, tf.constant(INVALID, tf.int64)), rest], axis)
 
     def _matmul(
         self,
@@ -189,8 +235,6 @@ class Field(Quantizer):
         a: tf.Tensor,
         b: tf.Tensor,
     ) -> Checked:
-        valid = tf.reduce_all(self._holds(a)) & tf.reduce_all(self._holds(b))
-        a, b = self._narrowed(a), self._narrowed(b)
         in_pieces = longest is None or longest > _LONGEST_DOT
         if in_pieces:
             a, b = _pieces(a, not transpose_a), _pieces(b, transpose_b)
@@ -203,17 +247,18 @@ class Field(Quantizer):
             key=lambda pair: (math.prod(pair), pair[0] if b_is_smaller else pair[1]),
         )
         widths = [math.ceil(bits / count) for count in counts]
-        left, right = (
-            [tf.cast(limb, tf.float64) for limb in _limbs(*cut)]
-            for cut in zip((a, b), widths, counts)
-        )
+        left, right = map(self._float_limbs, (a, b), widths, counts)
         products = [tf.matmul(x, y, transpose_a, transpose_b) for x in left for y in right]
-        limbs, count = [tf.cast(part, tf.int64) for part in products], counts[1]
+        limbs, count = list(map(self._reduced, products)), counts[1]
         rows = [self._joined(widths[1], *limbs[n : n + count]) for n in range(0, len(limbs), count)]
         result = self._joined(widths[0], *rows)
-        if in_pieces:
-            result = self._sum((-3,), False, result)[0]
-        return tf.where(valid, result, tf.constant(INVALID, tf.int64)), valid
+        result = tf.where(tf.math.is_nan(products[0]), tf.constant(INVALID, tf.int64), result)
+        return self._sum((-3,), False, result) if in_pieces else (result, all_of(result != INVALID))
+
+    def _float_limbs(self, v: tf.Tensor, width: int, count: int) -> list[tf.Tensor]:
+        """The lowest is NaN for what is not in the field, so that the product does the check."""
+        low, *rest = (tf.cast(limb, tf.float64) for limb in _limbs(self._narrowed(v), width, count))
+        return [tf.where(self._holds(v), low, tf.constant(np.nan, tf.float64)), *rest]
 
 
 def _product(*arguments: Any) -> Checked:

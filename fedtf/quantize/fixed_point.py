@@ -9,8 +9,11 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import fused, replayed, shaped_like
+from fedtf.ops.calls import replayed
+from fedtf.ops.folds import all_of
+from fedtf.ops.fused import fused
 from fedtf.ops.randomness import Seed
+from fedtf.ops.shapes import shaped_like
 from fedtf.ops.tensors import checked, map_leaves, widened
 
 # What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
@@ -156,6 +159,8 @@ class FixedPoint(Quantizer):
 
 
 def integers(tensor: tf.Tensor) -> tf.Tensor:
+    if tensor.dtype == tf.int64:
+        return tensor
     if tensor.dtype == tf.uint64:
         raise FedtfError("Expected integers that fit an int64, and got uint64.")
     if tensor.dtype.is_integer or tensor.shape.num_elements() == 0:
@@ -170,19 +175,16 @@ def _mapped(count: int, kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf.
     flat = [tf.reshape(array, [-1]) for array in tensors[:count]]
     # 0 can always be encoded, and 1 can always be inverted.
     filler = int(kernel is not Quantizer.rounded)
-    result = fused(_guarded, (kernel, *constants), flat, tensors[count:], filler)
-    # Checked outside XLA, whose reductions are slower.
-    if result.dtype.is_floating:
-        valid = ~tf.math.is_nan(tf.reduce_sum(result))
-    else:
-        valid = tf.reduce_min(result) != INVALID
+    result, valid = fused(_guarded, (count, kernel, *constants), flat, tensors[count:], filler)
     return shaped_like(result, tensors[0]), valid
 
 
-def _guarded(kernel: Kernel, *arguments: Any) -> tf.Tensor:
+def _guarded(count: int, kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
     result, valid = kernel(*arguments)
     spoilt = tf.constant(np.nan if result.dtype.is_floating else INVALID, result.dtype)
-    return tf.where(valid, result, spoilt)
+    result = tf.where(valid, result, spoilt)
+    # The check is a pass of its own, so it reads whichever is less: the operands or the result.
+    return result, all_of(valid if count == 1 else result != INVALID)
 
 
 def _broadcast(tensors: list[tf.Tensor]) -> list[tf.Tensor]:

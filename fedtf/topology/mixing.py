@@ -5,7 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from fedtf.errors import FedtfError, unknown
-from fedtf.ops.tensors import as_tensor, by_device, checked, map_leaves, widened
+from fedtf.ops.shapes import by_device
+from fedtf.ops.tensors import as_tensor, checked, map_leaves, widened
 from fedtf.topology.graphs import Matrix
 
 _MOST_NODES_FOR_EIGENVALUES = 2**13

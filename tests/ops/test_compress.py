@@ -99,18 +99,47 @@ def test_top_k_keeps_the_first_of_equal_magnitudes(values, k):
     np.testing.assert_array_equal(message.values, x[message.indices])
 
 
-@pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "fools the sample"])
+@pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "too few", "too many", "float64"])
 def test_top_k_of_long_tensors_is_exact(kind):
-    x = normal(2, 100_000).numpy()
-    if kind == "fools the sample":
-        x[:, (np.arange(8192) * 0.6180339887498949 % 1 * 100_000).astype(int)] *= 1000
-    x = {"ties": np.round(x), "sorted": np.sort(x)}.get(kind, x)
-    expected = np.sort(np.argsort(-np.abs(x), kind="stable")[:, :1000])
+    x = normal(2, 140_001, dtype="float64" if kind == "float64" else "float32").numpy()
+    # The sample's places, made to give a threshold that is far off.
+    x[:, (np.arange(8192) * 0.6180339887498949 % 1 * 140_001).astype(int)] *= {
+        "too few": 1000,
+        "too many": 0.001,
+    }.get(kind, 1)
+    x = {"ties": np.round(x * 16), "sorted": np.sort(x)}.get(kind, x)
+    x[0, [0, -1]] = np.nan, -np.inf
+    expected = np.sort(np.argsort(-np.nan_to_num(np.abs(x), nan=np.inf), kind="stable")[:, :1400])
     stacked = TopK(fraction=0.01, stacked=True).compress(x).indices
     np.testing.assert_array_equal(np.sort(stacked), expected)
     for jit in (False, True):
-        found = tf.function(lambda x: TopK(k=1000).compress(x).indices, jit_compile=jit)(x[0])
+        found = tf.function(TopK(fraction=0.01).compress, jit_compile=jit)(x[0]).indices
         np.testing.assert_array_equal(np.sort(found), expected[0])
+
+
+def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel():
+    for size in range(2**17 + 1, 2**18, 25_013):
+        x = normal(size).numpy()
+        found = TopK(k=900).compress(x).indices
+        np.testing.assert_array_equal(np.sort(found), np.sort(np.argsort(-np.abs(x))[:900]))
+
+
+def test_recurring_eager_calls_keep_their_gradient():
+    x = tf.constant([1.0, -3.0, 2.0])
+    for _ in range(5):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            kept = TopK(k=1)(x) * 7
+        assert tf.convert_to_tensor(tape.gradient(kept, x)).numpy().tolist() == [0, 7, 0]
+
+
+@pytest.mark.parametrize("c", [QSGD(), Sign(), PowerSGD(2), RandomK(k=9)], ids=str)
+def test_long_tensors_give_what_plain_ops_give(c):
+    x = normal(401, 333)
+    unknown_shape = tf.function(lambda x: c(x, 1), input_signature=[tf.TensorSpec([None, None])])
+    if not isinstance(c, RandomK):
+        np.testing.assert_allclose(c(x, seed=1), unknown_shape(x), atol=1e-4)
+    assert not np.isfinite(c(tf.tensor_scatter_nd_update(x, [[400, 332]], [np.nan]), seed=1)).all()
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
@@ -155,8 +184,9 @@ def test_qsgd_is_within_the_variance_bound_of_alistarh(levels):
     assert np.abs(errors).max() <= np.linalg.norm(x) / levels * 1.01
 
 
-def test_sign_sends_the_mean_magnitude():
-    x = normal(1003).numpy()
+@pytest.mark.parametrize("size", [1003, 2**17 + 3])
+def test_sign_sends_the_mean_magnitude(size):
+    x = normal(size).numpy()
     np.testing.assert_allclose(Sign()(x), np.sign(x) * np.abs(x).mean(), rtol=1e-6)
 
 

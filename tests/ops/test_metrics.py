@@ -23,3 +23,11 @@ def test_field_values_and_wrong_shapes_are_refused():
         count_correct([[1, 2]], [1])
     with pytest.raises(FedtfError, match="shape"):
         count_correct(SCORES, [1])
+
+
+def test_many_rows_agree_with_numpy():
+    rng = np.random.default_rng(0)
+    outputs, labels = rng.integers(4, size=(30_000, 5)).astype("f"), rng.integers(5, size=30_000)
+    outputs[::7, 2] = np.nan
+    right = (outputs.argmax(1) == labels) & ~np.isnan(outputs).any(1)
+    assert count_correct(outputs, labels) == right.sum()

@@ -135,6 +135,37 @@ def test_long_products_and_sums_never_overflow(p, length):
     assert ints(field.sum(row, axis=1)) == [-2 * length % p]
 
 
+@pytest.mark.parametrize("p", [2**26 - 5, 2**61 - 1])
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_long_sums_agree_with_big_integers(p, axis):
+    v = np.random.default_rng(0).integers(p, size=(21, 7001))
+    assert ints(Field(p).sum(v, axis)) == np.array(v.astype(object).sum(axis) % p).tolist()
+
+
+@pytest.mark.parametrize("place", [0, 77_777, -1])
+@pytest.mark.parametrize("bad", [-1, 2**26 - 5, 2**32 + 1])
+def test_one_foreign_value_in_a_long_tensor_is_found(place, bad):
+    field, good = Field(), np.ones((21, 7001), np.int64)
+    v = good.copy()
+    v.flat[place] = bad
+    for call in (
+        lambda: field.decode(v),
+        lambda: field.add(good, v),
+        lambda: field.sum(v, 0),
+        lambda: field.matmul(v, good, transpose_b=True),
+        lambda: field.matmul(good, v, transpose_b=True),
+    ):
+        with pytest.raises(FedtfError, match="takes integers from 0"):
+            call()
+
+
+@every_prime
+def test_the_largest_products_are_exact(p):
+    for length in (1023, 2047):
+        a = np.full((2, length), p - 1)
+        assert ints(Field(p).matmul(a, a.T)) == [[length % p] * 2] * 2
+
+
 @every_prime
 def test_batched_products_agree_with_big_integers(p):
     rng, field = np.random.default_rng(0), Field(p)
@@ -160,7 +191,7 @@ def test_a_masked_sum_of_100_devices_is_their_true_sum():
 
 @every_prime
 def test_bytes_become_elements_as_little_endian_integers(p):
-    raw = np.random.default_rng(0).bytes(80)
+    raw = np.random.default_rng(0).bytes(64) + b"\xff" * 16
     expected = [int.from_bytes(raw[at : at + 16], "little") % p for at in range(0, 80, 16)]
     assert ints(Field(p).from_bytes(raw)) == expected
 
@@ -190,12 +221,12 @@ def test_random_bits_pass_statistical_tests():
 
 
 def test_a_doubling_of_size_compiles_at_most_four_shapes(monkeypatch):
-    shapes, function = set(), fused._function
+    shapes, function = set(), fused.traced
 
     def watched(*arguments):
         return lambda x: shapes.add(x.shape[0]) or function(*arguments)(x)
 
-    monkeypatch.setattr(fused, "_function", watched)
+    monkeypatch.setattr(fused, "traced", watched)
     for size in range(1025, 2049, 31):
         assert ints(FixedPoint(1).encode(tf.range(size, dtype=tf.float32))) == [
             *range(0, 2 * size, 2)

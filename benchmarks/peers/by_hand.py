@@ -1,0 +1,128 @@
+"""The operations as one would tune them by hand, in NumPy and in TensorFlow, with no checks."""
+
+import numpy as np
+import tensorflow as tf
+
+P, rng = 2**26 - 5, np.random.default_rng(0)
+
+
+def numpy_stored(signed):
+    signed += (signed >> (8 * signed.itemsize - 1)) & P
+    return signed.astype(np.int64, copy=False)
+
+
+def numpy_signed(v):
+    narrow = v.astype(np.int32)
+    narrow -= ((P // 2 - narrow) >> 31) & P
+    return narrow
+
+
+def numpy_encode(x):
+    scaled = x * np.float32(256)
+    return numpy_stored(np.rint(scaled, out=scaled).astype(np.int32))
+
+
+def numpy_truncate(v, _):
+    signed = numpy_signed(v)
+    signed += np.frombuffer(rng.bytes(len(v)), np.uint8)
+    signed >>= 8
+    return numpy_stored(signed)
+
+
+def plain_signed(v):
+    return tf.where(v > P // 2, v - P, v)
+
+
+def plain_truncate(v, seed):
+    noise = tf.random.stateless_uniform(v.shape, seed, 0, 256, tf.int64)
+    return (plain_signed(v) + noise) // 256 % P
+
+
+def inverse(v):
+    """Fermat's power, for arrays and tensors alike."""
+    result = v
+    for bit in f"{P - 2:b}"[1:]:
+        result = result * result % P
+        result = result * v % P if bit == "1" else result
+    return result
+
+
+def numpy_from_bytes(raw):
+    low, high = raw.view(np.uint64).reshape(-1, 2).T
+    return (high % P * (2**64 % P) + low % P) % P
+
+
+def plain_from_bytes(raw):
+    low, high = tf.unstack(tf.bitcast(tf.reshape(raw, [-1, 2, 8]), tf.uint64), axis=1)
+    return (high % P * (2**64 % P) + low % P) % P
+
+
+def numpy_only(x, kept):
+    result = np.zeros_like(x)
+    result[kept] = x[kept]
+    return result
+
+
+def plain_only(x, scores):
+    kept = tf.math.top_k(scores, x.shape[0] // 100, sorted=False).indices
+    return tf.scatter_nd(kept[:, None], tf.gather(x, kept), x.shape)
+
+
+def numpy_top(x):
+    k = len(x) // 100
+    return numpy_only(x, np.argpartition(np.abs(x), -k)[-k:])
+
+
+def plain_top(x):
+    return plain_only(x, tf.abs(x))
+
+
+def numpy_random(x, _):
+    return numpy_only(x, rng.choice(len(x), len(x) // 100, replace=False, shuffle=False))
+
+
+def plain_random(x, seed):
+    return plain_only(x, tf.random.stateless_uniform(x.shape, seed))
+
+
+def with_feedback(compressor):
+    def update(x, residual):
+        owed = x + residual
+        sent = compressor(owed)
+        return sent, owed - sent
+
+    return update
+
+
+def numpy_qsgd(x, _):
+    step = np.linalg.norm(x) / 64
+    levels = x / step
+    levels += rng.random(len(x), np.float32)
+    return np.floor(levels, out=levels).astype(np.int8) * step
+
+
+def plain_qsgd(x, seed):
+    step = tf.norm(x) / 64
+    levels = tf.floor(x / step + tf.random.stateless_uniform(x.shape, seed))
+    return tf.cast(tf.cast(levels, tf.int8), x.dtype) * step
+
+
+def numpy_sign(x):
+    scale = np.abs(x).mean()
+    return np.unpackbits(np.packbits(x < 0)) * (-2 * scale) + scale
+
+
+def plain_sign(x):
+    scale, bits = tf.reduce_mean(tf.abs(x)), 2 ** np.arange(8, dtype=np.uint8)
+    packed = tf.reduce_sum(tf.cast(tf.reshape(x < 0, [-1, 8]), tf.uint8) * bits, 1, True)
+    return tf.reshape(tf.where(packed & bits > 0, -scale, scale), [-1])
+
+
+def numpy_power(m, _):
+    left = np.linalg.qr(m @ rng.standard_normal((m.shape[1], 2), np.float32)).Q
+    return left @ (left.T @ m)
+
+
+def plain_power(m, seed):
+    left = tf.linalg.qr(m @ tf.random.stateless_normal([m.shape[1], 2], seed)).q
+    return left @ tf.matmul(left, m, transpose_a=True)

@@ -1,0 +1,22 @@
+"""Has glibc keep a little freed memory, so that each large result need not get fresh pages.
+
+By default a thread's heap is given back as soon as it is empty. TensorFlow's threads then spend
+several times as long on page faults as on a batch or an encoded tensor.
+"""
+
+import ctypes
+import os
+import platform
+
+_LARGEST_BLOCK = 2**25  # Larger ones are always mapped afresh.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+def keep_freed_blocks() -> None:
+    """Does nothing if the user has tuned the allocator."""
+    is_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_BLOCK)
+        mallopt(_M_TOP_PAD, _LARGEST_BLOCK)
+        mallopt(_M_TRIM_THRESHOLD, 4 * _LARGEST_BLOCK)

@@ -1,0 +1,36 @@
+"""Shapes that may or may not be known while tracing."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+
+def trimmed(array: tf.Tensor, size: int | tf.Tensor) -> tf.Tensor:
+    """The first `size` entries of the last axis."""
+    if not tf.is_tensor(size) and array.shape[-1] == size:
+        return array
+    rank = array.shape.rank
+    return tf.slice(array, [0] * rank, [-1] * (rank - 1) + [size])
+
+
+def dimensions(tensor: tf.Tensor) -> list[Any]:
+    """The shape, as ints where it is known and as tensors where it is not."""
+    static = tensor.shape.as_list()
+    dynamic: Any = tf.shape(tensor) if None in static else None
+    return [dynamic[axis] if size is None else size for axis, size in enumerate(static)]
+
+
+def shaped_like(flat: tf.Tensor, model: tf.Tensor) -> tf.Tensor:
+    """The start of `flat`, in the shape of `model`."""
+    if model.shape.is_fully_defined():
+        return tf.reshape(trimmed(flat, model.shape.num_elements()), model.shape)
+    result = tf.reshape(trimmed(flat, tf.size(model)), tf.shape(model))
+    result.set_shape(model.shape)
+    return result
+
+
+def by_device(x: tf.Tensor) -> tf.Tensor:
+    """`[devices, values]`"""
+    devices, *shape = dimensions(x)
+    return tf.reshape(x, [devices, math.prod(shape)])
