@@ -19,6 +19,7 @@ from fedtf.ops.tensors import checked, map_leaves, widened
 # What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
 # passes it on, and it decodes to NaN.
 INVALID = -(2**63)
+_NO_FRACTION = np.float64(1.5 * 2**52)
 
 # A kernel maps flat tensors to its results, and to whether each of them is valid.
 Kernel = Callable[..., tuple[tf.Tensor, tf.Tensor]]
@@ -82,14 +83,20 @@ class Quantizer:
             x, bound = tf.cast(x, tf.int64), limit >> self.bits
             return self._stored(x * 2**self.bits), (x >= -bound) & (x <= bound)
         scaled = widened(x) * 2.0**self.bits
-        if key is None:
-            whole = tf.round(scaled)
-            reach = tf.abs(whole)
-        else:
+        if key is not None:
             # Whether a value is refused must not depend on the draw.
             floor, reach = tf.floor(scaled), tf.math.ceil(tf.abs(scaled))
             draws = tf.cast(randomness.uniform(key, tf.size(x)), scaled.dtype)
             whole = floor + tf.cast(draws < scaled - floor, scaled.dtype)
+        elif limit < 2**51 and self.bits:
+            # A float this large has no fraction, so the sum is rounded and ends in the integer.
+            # With no product before it, an optimiser could merge the sum with one of the user's.
+            total = tf.bitcast(tf.cast(scaled, tf.float64) + _NO_FRACTION, tf.int64)
+            whole = total - _NO_FRACTION.view(np.int64)
+            return self._stored(whole), (whole >= -limit) & (whole <= limit)
+        else:
+            whole = tf.round(scaled)
+            reach = tf.abs(whole)
         # The limit itself may have no float, so take the last one below it.
         bound = scaled.dtype.as_numpy_dtype(limit)
         bound = bound if int(bound) <= limit else np.nextafter(bound, 0 * bound)

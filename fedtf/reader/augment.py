@@ -24,7 +24,10 @@ class Augment:
             raise FedtfError(f"rotate is in degrees from 0 to 180, not {self.rotate!r}.")
 
     def places(self, shape: tuple[int, ...], draws: tf.Tensor) -> tf.Tensor:
-        """For each pixel, the batch's pixel that it shows, or -1. An image takes four `draws`."""
+        """For each pixel, the batch's pixel that it shows, or one past the last for a blank.
+
+        An image takes four `draws`.
+        """
         height, width = shape[:2]
         down, right, mirror, turn = tf.unstack(draws[:, :, None, None], 4, axis=1)
         middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
@@ -41,12 +44,15 @@ class Augment:
             for place, middle, shift in ((y, middle_y, down), (x, middle_x, right))
         )
         inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        image = tf.range(tf.shape(draws)[0])[:, None, None] * (height * width)
-        return tf.where(inside, image + y * width + x, -1)
+        images, pixels = tf.shape(draws)[0], height * width
+        first = tf.range(images)[:, None, None] * pixels
+        return tf.where(inside, first + y * width + x, images * pixels)
 
 
-def moved(values: tf.Tensor, shape: tuple[int, ...], places: tf.Tensor) -> tf.Tensor:
+def moved(shape: tuple[int, ...], values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
     """Flat images, with their pixels taken from `places`."""
-    pixels = tf.gather(tf.reshape(values, [-1, math.prod(shape[2:])]), tf.maximum(places, 0))
-    pixels = tf.where(places[..., None] < 0, tf.zeros([], values.dtype), pixels)
-    return tf.reshape(pixels, [-1, math.prod(shape)])
+    channels = math.prod(shape[2:])
+    pixels = tf.concat(
+        [tf.reshape(values, [-1, channels]), tf.zeros([1, channels], values.dtype)], 0
+    )
+    return tf.reshape(tf.gather(pixels, tf.reshape(places, [-1])), [-1, math.prod(shape)])

@@ -78,10 +78,12 @@ def load(schema: Schema, remote: bool, pieces: Pieces, table: Table) -> tf.Tenso
         found = _decoded(schema, _records(schema, remote, piece))
         written = [tf.raw_ops.InplaceUpdate(x=x, i=places, v=v) for x, v in zip(table, found)]
         with tf.control_dependencies(written):
-            return index + 1, rows + tf.size(places)
+            rows += tf.size(places)
+        # The index waits for nothing, so the next files are read meanwhile.
+        return index + 1, rows
 
     count = tf.size(pieces.sizes)
-    return tf.range(tf.while_loop(lambda n, _: n < count, add, (0, 0), parallel_iterations=2)[1])
+    return tf.range(tf.while_loop(lambda n, _: n < count, add, (0, 0), parallel_iterations=3)[1])
 
 
 def _records(schema: Schema, remote: bool, piece: Pieces) -> tf.Tensor:

@@ -29,8 +29,18 @@ class Batching:
     size: int
     shuffled: bool = True
     drop_remainder: bool = True
+    is_endless: bool = True
     fused: bool = False
     chunk_size: int = 1
+    bulk: int = 1  # How many batches are parsed at once, to share the cost of the call.
+
+    @property
+    def bulk_rows(self) -> int:
+        return self.size * self.bulk
+
+    @property
+    def has_whole_bulks(self) -> bool:
+        return self.is_endless or (self.drop_remainder and self.bulk == 1)
 
 
 class Cached(NamedTuple):
@@ -63,7 +73,7 @@ def loaded(batching: Batching, pieces: Pieces, table: Table | None = None) -> Ca
 def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, at: Progress) -> Any:
     """A view that fits in memory. Only row numbers are shuffled and batched."""
     # XLA compiles for each size of table, so only the shared cache's is given to it.
-    is_lazy = batching.fused and isinstance(rows, Cached) and rows.table.values.dtype.size > 1
+    is_lazy = batching.fused and isinstance(rows, Cached) and not batching.parsing.parser.augment
 
     def use(rows: Cached) -> Dataset:
         size = tf.size(rows.positions, tf.int64)
@@ -74,14 +84,14 @@ def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, a
             return order[tf.maximum(skipped - epoch * size, 0) :]
 
         orders = inline_map(Dataset.range(skipped // tf.maximum(size, 1), at.epochs), order)
-        picks = orders.rebatch(batching.size, batching.drop_remainder)
+        picks = orders.rebatch(batching.bulk_rows, batching.has_whole_bulks)
 
         def take(picks: tf.Tensor) -> Table:
             return rows.table.take(picks, Picked(rows.table.values, picks) if is_lazy else None)
 
         return _parsed(batching, picks, take, scaling, at)
 
-    return ready(with_rows(batching, rows, use), at)
+    return _batched(batching, with_rows(batching, rows, use), at)
 
 
 def windows(
@@ -190,7 +200,7 @@ def _parsed(
 ) -> Dataset:
     def parse(seed: tf.Tensor | None, batch: Any) -> Any:
         return batching.parsing(
-            rows_of(batch), scaling, seed, batching.size if batching.fused else None
+            rows_of(batch), scaling, seed, batching.bulk_rows if batching.fused else None
         )
 
     if batching.parsing.parser.augment:
@@ -202,6 +212,13 @@ def _parsed(
 def _flat_map(dataset: Dataset, function: Callable[[tf.Tensor], Dataset]) -> Dataset:
     """Rows are loaded inside `function`. As an element they would be saved in checkpoints."""
     return dataset.flat_map(tf.autograph.experimental.do_not_convert(function))
+
+
+def _batched(batching: Batching, bulks: Dataset, at: Progress) -> Dataset:
+    if batching.bulk == 1:
+        return ready(bulks, at)
+    batches = bulks.prefetch(1).rebatch(batching.size, batching.drop_remainder)
+    return batches.apply(tf.data.experimental.assert_cardinality(at.steps))
 
 
 def ready(dataset: Dataset, at: Progress, ahead: int = 2) -> Dataset:

@@ -58,6 +58,10 @@ class Parsing:
             return (len(self._expansion[0]),)
         return (self.schema.size,) if self.parser.flatten else self.schema.shape
 
+    @property
+    def x_bytes(self) -> int:
+        return math.prod(self.x_shape) * (8 if self.parser.quantize else self.parser.dtype.size)
+
     def is_worth_fusing(self, rows: int) -> bool:
         return rows * math.prod(self.x_shape) >= _FUSED_VALUES
 
@@ -105,12 +109,11 @@ class Parsing:
                 by_row[name] = tf.pad(part, [[0, spare]] + [[0, 0]] * (part.shape.rank - 1))
         run = compiled if fused_rows is not None else _uncompiled
         if seed is not None and self.parser.augment:
-            # Worked out apart, or XLA would do it again for each channel.
-            rows = count if fused_rows is None else fused_rows
+            # Three kernels, since XLA does not vectorise one that gathers pixels.
+            rows, shape = count if fused_rows is None else fused_rows, self.schema.shape
             draws = tf.random.stateless_uniform([rows, 4], seed, alg="philox")
-            by_row["places"] = run(
-                Augment.places, (self.parser.augment, self.schema.shape), [draws]
-            )
+            places = run(Augment.places, (self.parser.augment, shape), [draws])
+            by_row["values"] = run(moved, (shape,), [by_row["values"], places])
         inputs = by_row | shared
         x, fits = run(
             Parsing._kernel, (self, tuple(inputs), run is compiled), list(inputs.values())
@@ -136,8 +139,6 @@ class Parsing:
         given, parser, size = dict(zip(names, tensors)), self.parser, self.schema.size
         raw = tf.gather(given["table"], given["values"]) if "table" in given else given["values"]
         x = raw = tf.ensure_shape(raw, [None, size])
-        if "places" in given:
-            x = moved(x, self.schema.shape, given["places"])
         if "shift" in given:
             period = tf.shape(given["shift"])[1]
             lines = tf.reshape(tf.cast(x, self.work_type), [-1, size // period, period])

@@ -50,18 +50,22 @@ def epochs(
     rows = size * (1 if count is None else whole_number("epochs", count))
     steps = steps_in(rows, batch_size, drop_remainder)
     key = supply.key(view, seed, "stream") if shuffled else 0
+    fits = supply.is_cached or size <= budget
+    bulk = supply.bulk(batch_size, sharing, shuffled) if fits else 1
     batching, scaling = _batching(
         supply,
         view,
         batch_size,
         training=shuffled,
         # A batch that is never full would be compiled for this one view.
-        fused_rows=batch_size if count is None or rows >= batch_size else 0,
+        fused_rows=batch_size * bulk if count is None or rows >= batch_size else 0,
         shuffled=shuffled,
         drop_remainder=drop_remainder or count is None,
+        is_endless=count is None,
+        bulk=bulk,
     )
     at = _progress(key, start_step, count, None if count is None else steps)
-    if supply.is_cached or size <= budget:
+    if fits:
         return tfdata.build(orders.epochs, batching, supply.rows(view), scaling, at)
     windows = -(-size // max(budget // 2, 1))
     pieces = supply.mixable_pieces(view, windows) if shuffled else supply.rows(view)

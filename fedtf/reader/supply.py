@@ -20,6 +20,7 @@ from fedtf.records.schema import Rows
 
 _SKEWED = 0.25  # The total variation between a client's labels and everyone's.
 _PIECES_PER_CLASS, _MOST_PIECES, _MOST_SLICES = 4, 40, 8
+_BULK_BYTES, _MOST_BULK = 2**22, 8
 
 
 class Supply:
@@ -69,6 +70,15 @@ class Supply:
         # price of reading each file once for every slice.
         wanted = min(_PIECES_PER_CLASS * int(np.count_nonzero(pooled)), _MOST_PIECES) * windows
         return pieces.sliced(min(-(-wanted // len(clients)), _MOST_SLICES))
+
+    def bulk(self, batch_size: int, sharing: int, training: bool) -> int:
+        """How many batches to parse at once. Two such bulks are held, and saved in a checkpoint."""
+        if training and self.parser.augment:
+            return 1  # Each batch has draws of its own.
+        held = min(self.split.info.rows, self.budget_rows) * held_bytes(self.schema)
+        room = min(_BULK_BYTES, held // 16 // sharing)
+        batch_bytes = batch_size * Parsing(self.parser, self.schema).x_bytes
+        return min(max(room // batch_bytes, 1), _MOST_BULK)
 
     def key(self, view: View, seed: object, purpose: str) -> int:
         return view.key(seed, purpose, self.split.client_starts, self.first_client)

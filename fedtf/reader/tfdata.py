@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops, iterator_ops, map_op
+from tensorflow.python.data.ops import dataset_ops, iterator_ops, structured_function
 from tensorflow.python.ops import gen_dataset_ops
 
 ENDLESS = 2**62
@@ -13,8 +13,35 @@ ENDLESS = 2**62
 
 def inline_map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
     """`map` on the calling thread. Handing small ops to a pool costs more than they do."""
-    plain = tf.autograph.experimental.do_not_convert(function)
-    return map_op._MapDataset(dataset, plain, use_inter_op_parallelism=False)
+    return _InlineMap(dataset, function)
+
+
+class _InlineMap(dataset_ops.UnaryDataset):
+    def __init__(self, dataset: tf.data.Dataset, function: Callable[..., Any]) -> None:
+        self._function = structured_function.StructuredFunctionWrapper(
+            tf.autograph.experimental.do_not_convert(function),
+            "inline_map",
+            dataset=dataset,
+            # This marks it as a function of one device, which each new iterator need not optimise.
+            defun_kwargs={"experimental_ints_on_device": True},
+        )
+        traced = self._function.function
+        mapped = gen_dataset_ops.map_dataset(
+            dataset._variant_tensor,
+            traced.captured_inputs,
+            f=traced,
+            use_inter_op_parallelism=False,
+            preserve_cardinality=True,
+            **self._flat_structure,
+        )
+        super().__init__(dataset, mapped)
+
+    def _functions(self) -> list[Any]:
+        return [self._function]
+
+    @property
+    def element_spec(self) -> Any:
+        return self._function.output_structure
 
 
 def build(builder: Callable[..., tf.data.Dataset], constants: Hashable, *tensors: Any) -> Any:

@@ -110,7 +110,27 @@ def test_a_checkpoint_restores_the_iterator_and_holds_no_dataset(tmp_path):
         saved = tf.train.Checkpoint(iterator=first).write(str(tmp_path / memory))
         tf.train.Checkpoint(iterator=second).read(saved)
         assert rows_of(next(first) for _ in range(9)) == rows_of(next(second) for _ in range(9))
-        assert sum(file.stat().st_size for file in tmp_path.glob(f"{memory}.*")) < 300_000
+        assert (
+            sum(file.stat().st_size for file in tmp_path.glob(f"{memory}.*")) < 600_000
+        )  # A tenth.
+
+
+@pytest.mark.parametrize("quantize", [None, fedtf.Field()], ids=str)
+def test_batches_parsed_in_bulk_are_those_parsed_singly(tmp_path, quantize):
+    path = write_dataset(tmp_path / "d", {"train": (*images(9001, (16, 16, 3)), [1003, 7998])})
+    parser = fedtf.Parser(ids=True, normalize="client", quantize=quantize)
+    bulk, single = (fedtf.load(path, "train", parser, m).client(0) for m in ("1GiB", "1MB"))
+    assert [data._supply.bulk(8, 1, True) > 4 for data in (bulk, single)] == [True, False]
+    for make in (
+        lambda data: data.batches(8),
+        lambda data: data.batches(8, drop_remainder=True),
+        lambda data: data.stream(8, seed=0, epochs=2, start_step=123),
+        lambda data: data.stream(8, seed=0, start_step=3).take(200),
+    ):
+        ours, expected = make(bulk), make(single)
+        assert (len(ours), ours.element_spec) == (len(expected), expected.element_spec)
+        assert [len(y) for _, y, _ in ours] == [len(y) for _, y, _ in expected]
+        tf.nest.map_structure(np.testing.assert_array_equal, gathered(ours), gathered(expected))
 
 
 def test_a_client_smaller_than_a_batch_fills_it_with_epochs(small):
