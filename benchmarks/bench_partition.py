@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedtf.pipelines import partitioners
-from fedtf.pipelines.plan import Recipe, plan
-from fedtf.pipelines.pool import Pool
+from fedtf.pipelines.planning.plan import Recipe, plan
+from fedtf.pipelines.planning.pool import Pool
 from harness import peer_times, race, report
 
 ROWS = 1_000_000

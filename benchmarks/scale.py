@@ -15,7 +15,7 @@ STREAM = """import sys, fedtf
 print(sum(len(y) for _, y in fedtf.load(sys.argv[1]).stream(256, seed=0, epochs=1)), "rows")"""
 TIMED = """import atexit, time
 from fedtf.cli.main import main
-from fedtf.pipelines.supervisor import Supervised
+from fedtf.pipelines.job.supervisor import Supervised
 began, process = {}, Supervised.process
 Supervised.process = lambda s, e: began.setdefault(s._step, time.time()) and process(s, e)
 steps = ["Scan", "Plan", "Spill", "Write", "Finish"]

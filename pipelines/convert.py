@@ -7,14 +7,16 @@ from functools import partial
 from typing import Any
 
 from fedtf.errors import FedtfError, unknown
-from fedtf.pipelines import partitioners, sources, steps
-from fedtf.pipelines.job import Job
+from fedtf.pipelines import partitioners, sources
+from fedtf.pipelines.job.graph import Job
+from fedtf.pipelines.job.runners import Runner
 from fedtf.pipelines.options import Names, Selection, UserArray, Values, flag, name_list, user_array
-from fedtf.pipelines.plan import Recipe
-from fedtf.pipelines.runners import Runner
-from fedtf.pipelines.scan import Scanner
+from fedtf.pipelines.planning.plan import Recipe
 from fedtf.pipelines.sources.base import Request
 from fedtf.pipelines.sources.files import Files
+from fedtf.pipelines.steps.planning import Planning
+from fedtf.pipelines.steps.reading import Reading
+from fedtf.pipelines.steps.scan import Scanner
 from fedtf.records import storage
 from fedtf.records.publish import Build, building
 from fedtf.records.summary import Summary
@@ -114,10 +116,10 @@ def convert(
         )
         with runner.exchange_folder(build.scratch) as scratch:
             scanner = Scanner(opened, values, recipe.key_columns, scratch)
-            reading = steps.Reading(scanner=scanner, files=files.used)
+            reading = Reading(scanner=scanner, files=files.used)
             # TFDS takes only such names.
             stored_name = re.sub(r"[^a-z0-9]+", "_", name.removeprefix("tfds:").lower()).strip("_")
-            planning = steps.Planning(name=stored_name, reading=reading, recipe=recipe)
+            planning = Planning(name=stored_name, reading=reading, recipe=recipe)
             runner.run(Job(planning, build.folder, scratch))
         if runner.is_dry_run:
             for copy in files.copies:

@@ -16,7 +16,7 @@ Seed: TypeAlias = int | tuple[Any, Any] | list[Any] | tf.Tensor
 
 def as_key(seed: Seed | None, stream: int = 0) -> tf.Tensor:
     """Three int64s: the seed as a pair, and which of its independent streams to draw from."""
-    parts = list(seed) if isinstance(seed, tuple | list) else [seed]
+    parts: list[Any] = list(seed) if isinstance(seed, tuple | list) else [seed]
     if tf.executing_eagerly() or not any(map(tf.is_tensor, parts)):
         numbers = [n for p in parts for n in ([p] if type(p) is int else np.ravel(p).tolist())]
         if len(numbers) in (1, 2) and all(isinstance(number, int) for number in numbers):

@@ -9,7 +9,7 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines import columns
 from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.options import user_array
-from fedtf.pipelines.pool import Pool
+from fedtf.pipelines.planning.pool import Pool
 from fedtf.records.schema import SPLITS
 
 

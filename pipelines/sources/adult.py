@@ -10,17 +10,17 @@ from fedtf.pipelines.sources.text import TextFile
 
 # Each column's categories, in the order of adult.names.
 _COLUMNS = {
-    "age": (""),
+    "age": "",
     "workclass": (
         "Private Self-emp-not-inc Self-emp-inc Federal-gov Local-gov State-gov Without-pay "
         "Never-worked"
     ),
-    "fnlwgt": (""),
+    "fnlwgt": "",
     "education": (
         "Bachelors Some-college 11th HS-grad Prof-school Assoc-acdm Assoc-voc 9th 7th-8th "
         "12th Masters 1st-4th 10th Doctorate 5th-6th Preschool"
     ),
-    "education-num": (""),
+    "education-num": "",
     "marital-status": (
         "Married-civ-spouse Divorced Never-married Separated Widowed Married-spouse-absent "
         "Married-AF-spouse"
@@ -30,12 +30,12 @@ _COLUMNS = {
         "Handlers-cleaners Machine-op-inspct Adm-clerical Farming-fishing Transport-moving "
         "Priv-house-serv Protective-serv Armed-Forces"
     ),
-    "relationship": ("Wife Own-child Husband Not-in-family Other-relative Unmarried"),
-    "race": ("White Asian-Pac-Islander Amer-Indian-Eskimo Other Black"),
-    "sex": ("Female Male"),
-    "capital-gain": (""),
-    "capital-loss": (""),
-    "hours-per-week": (""),
+    "relationship": "Wife Own-child Husband Not-in-family Other-relative Unmarried",
+    "race": "White Asian-Pac-Islander Amer-Indian-Eskimo Other Black",
+    "sex": "Female Male",
+    "capital-gain": "",
+    "capital-loss": "",
+    "hours-per-week": "",
     "native-country": (
         "United-States Cambodia England Puerto-Rico Canada Germany Outlying-US(Guam-USVI-etc) "
         "India Japan Greece South China Cuba Iran Honduras Philippines Italy Poland Jamaica "

@@ -11,7 +11,7 @@ from gcp_storage_emulator import server as emulator
 
 import fedtf
 from fedtf import FedtfError
-from fedtf.pipelines.runners import Runner
+from fedtf.pipelines.job.runners import Runner
 from fedtf.records import storage
 from support import contents, gathered, libsvm_text, python
 
@@ -121,6 +121,6 @@ def test_dataflow_builds_the_whole_job_with_a_wheel_and_no_local_path(
         ).returncode
         == 0
     )
-    program = "import fedtf.pipelines.job as j, fedtf.records.writer as w; print(j, w)"
+    program = "import fedtf.pipelines.job.graph as j, fedtf.records.writer as w; print(j, w)"
     found = python("-c", program, cwd=site, env={**os.environ, "PYTHONPATH": str(site)})
     assert found.stdout.count(str(site)) == 2

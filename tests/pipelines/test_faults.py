@@ -7,8 +7,8 @@ import pytest
 
 import fedtf
 from fedtf import FedtfError
-from fedtf.pipelines import steps
-from fedtf.pipelines.supervisor import Supervised
+from fedtf.pipelines.job.supervisor import Supervised
+from fedtf.pipelines.steps.planning import Planning
 from fedtf.records import writer
 from fedtf.records.publish import building
 from support import contents, images, libsvm_text, python
@@ -127,13 +127,13 @@ def test_of_two_jobs_that_both_find_a_store_empty_one_wins(tmp_path, monkeypatch
 
 
 def test_a_source_that_changes_during_the_job_is_noticed(convert, file, monkeypatch):
-    source, plan = file("t", libsvm_text(30)), steps.Planning.__call__
+    source, plan = file("t", libsvm_text(30)), Planning.__call__
 
-    def late_change(self, found):
+    def late_change(*arguments):
         source.write_text(source.read_text().replace("1:", "0:", 1))
-        return plan(self, found)
+        return plan(*arguments)
 
-    monkeypatch.setattr(steps.Planning, "__call__", late_change)
+    monkeypatch.setattr(Planning, "__call__", late_change)
     with pytest.raises(FedtfError, match="changed during the job"):
         convert("libsvm", source=source)
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from fedtf import FedtfError
 from fedtf.pipelines import partitioners
 from fedtf.pipelines.options import Selection
-from fedtf.pipelines.plan import Recipe, plan
-from fedtf.pipelines.pool import Pool
+from fedtf.pipelines.planning.plan import Recipe, plan
+from fedtf.pipelines.planning.pool import Pool
 from support import stored
 
 DRAWN = [

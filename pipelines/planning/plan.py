@@ -12,8 +12,8 @@ from fedtf.pipelines.options import Selection
 from fedtf.pipelines.partitioners import base, describe
 from fedtf.pipelines.partitioners.base import Partitioner
 from fedtf.pipelines.partitioners.owners import ByColumn, Owners
-from fedtf.pipelines.pool import Pool
-from fedtf.pipelines.selection import TRAIN, UNUSED, select
+from fedtf.pipelines.planning.pool import Pool
+from fedtf.pipelines.planning.selection import TRAIN, UNUSED, select
 from fedtf.records.schema import SPLITS
 
 DEFAULT_CLIENTS = 10

@@ -9,7 +9,7 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines import columns
 from fedtf.pipelines.options import Selection, flag
 from fedtf.pipelines.partitioners.base import equal_sizes, ranks, scattered, sorted_at_random
-from fedtf.pipelines.pool import Pool
+from fedtf.pipelines.planning.pool import Pool
 from fedtf.records.schema import SPLITS
 
 TRAIN, VALIDATION, TEST = range(3)

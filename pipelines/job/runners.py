@@ -15,8 +15,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from fedtf.errors import FedtfError
-from fedtf.pipelines.job import Job
-from fedtf.pipelines.supervisor import supervising
+from fedtf.pipelines.job.graph import Job
+from fedtf.pipelines.job.supervisor import supervising
 from fedtf.records import storage
 
 # Each thread holds a block and its copies, so more would raise the job's memory for little.
@@ -105,7 +105,7 @@ class Runner:
         if self._kind == "dask" and "npartitions" not in self._given:
             defaults["partition_size"] = 1
         if self._kind == "dataflow" and "sdk_container_image" not in self._given:
-            from fedtf.pipelines.worker_package import build_worker_package
+            from fedtf.pipelines.job.worker_package import build_worker_package
 
             source = job.planning.reading.scanner.source
             wheel = build_worker_package(temporary, source.needs_tensorflow)

@@ -10,10 +10,10 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines import columns, limits
 from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.options import Values
-from fedtf.pipelines.pool import Pool
-from fedtf.pipelines.scan import BlockId, Scanned, narrowest, read_staged
+from fedtf.pipelines.planning.pool import Pool
 from fedtf.pipelines.sources.base import Source
 from fedtf.pipelines.sources.table import inexact
+from fedtf.pipelines.steps.scan import BlockId, Scanned, narrowest, read_staged
 from fedtf.records.schema import SPLITS, Schema
 
 

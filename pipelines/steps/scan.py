@@ -1,4 +1,4 @@
-"""The first step: checks a block of rows, stages its values, and reports the rest."""
+"""Checks a block of rows, stages its values, and reports the rest."""
 
 import math
 from collections.abc import Iterator

@@ -1,0 +1,1 @@
+"""The Beam job: its graph, its runners, and what carries errors and progress back."""

@@ -1,0 +1,58 @@
+"""Step 3: brings each row to the bucket of files that it belongs in."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from fedtf.pipelines.partitioners.base import stable_order
+from fedtf.pipelines.sources.base import rows_per_block
+from fedtf.pipelines.steps.outline import Routing, outline_in
+
+_spilling = threading.Lock()
+
+
+def route(scratch: Path, _: int, routings: Iterable[Routing]) -> Iterator[tuple[int, bytes]]:
+    """For a cluster, whose `GroupByKey` does the moving."""
+    for bucket, entries in _by_bucket(scratch, next(iter(routings))):
+        yield bucket, entries.tobytes()
+
+
+def spill(scratch: Path, _: int, routings: Iterable[Routing]) -> Iterator[tuple[int, None]]:
+    """For one machine, whose engine would hold all that passes a `GroupByKey` in memory."""
+    for bucket, entries in _by_bucket(scratch, next(iter(routings))):
+        with _spilling, spill_file(scratch, bucket).open("ab") as file:
+            file.write(entries.data)
+    yield 0, None
+
+
+def list_spilled(scratch: Path, *_: object) -> Iterator[tuple[int, None]]:
+    for staged in scratch.glob("block-*"):
+        staged.unlink(missing_ok=True)
+    for bucket in range(len(outline_in(scratch).buckets)):
+        yield bucket, None
+
+
+def spill_file(scratch: Path, bucket: int) -> Path:
+    return scratch / f"bucket-{bucket}"
+
+
+def _by_bucket(scratch: Path, routing: Routing) -> Iterator[tuple[int, np.ndarray]]:
+    """A block's rows as bytes, by bucket."""
+    outline = outline_in(scratch)
+    read = routing.block.reader(scratch, outline.schema.size, outline.schema.dtype)
+    used = np.flatnonzero(routing.positions >= 0)
+    buckets = np.searchsorted(outline.bucket_starts, routing.positions[used], "right") - 1
+    order = stable_order(buckets)
+    # Sparse rows can be far wider than they were staged.
+    step = 4 * rows_per_block(outline.entry.itemsize)
+    for part in np.split(order, range(step, len(order), step)) if len(order) else ():
+        picks, entries = used[part], np.empty(len(part), outline.entry)
+        for field in Routing._fields[1:]:
+            entries[field] = getattr(routing, field)[picks]
+        entries["values"] = read(picks)
+        cuts = np.flatnonzero(np.diff(buckets[part], prepend=-1, append=-1)).tolist()
+        for start, stop in pairwise(cuts):
+            yield int(buckets[part[start]]), entries[start:stop].view(np.uint8)

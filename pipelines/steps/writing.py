@@ -1,0 +1,75 @@
+"""Step 4: each bucket's files, and then on one worker the manifest."""
+
+import operator
+import pickle
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from fedtf.errors import FedtfError
+from fedtf.pipelines.steps.exchange import spill_file
+from fedtf.pipelines.steps.outline import outline_in
+from fedtf.records import writer
+from fedtf.records.dataset import offsets
+from fedtf.records.schema import Rows
+
+Written = tuple[int, writer.Written]
+
+
+def write(
+    scratch: Path, folder: Path, index: int, parts: Iterable[bytes]
+) -> Iterator[tuple[int, Written]]:
+    """One bucket's files, from its rows in any order, each there at least once."""
+    outline, content = outline_in(scratch), b"".join(parts)
+    bucket, schema = outline.buckets[index], outline.schema
+    entries = np.frombuffer(content, outline.entry, len(content) // outline.entry.itemsize)
+    ends = offsets([rows for _, rows in bucket.files])
+    order = np.full(ends[-1], -1)
+    order[entries["positions"].astype(np.int64) - bucket.start] = np.arange(len(entries))
+    if (order < 0).any():
+        raise FedtfError(
+            f"The runner lost rows on their way to {bucket.files[0][0]}. Run it again."
+        )
+
+    def file(name: str, picks: np.ndarray) -> writer.Written:
+        # As bytes, since NumPy would copy a structured array field by field.
+        raw: np.ndarray = entries.view(np.uint8).reshape(len(entries), -1).take(picks, 0)
+        own = raw.view(entries.dtype)[:, 0]
+        clients = np.searchsorted(outline.client_starts[bucket.split], own["positions"], "right")
+        rows = Rows(own["values"], own["labels"], clients - 1, own["source_rows"])
+        return writer.write_file(folder, name, schema, rows)
+
+    files = (file(name, own) for (name, _), own in zip(bucket.files, np.split(order, ends[1:-1])))
+    yield 0, (index, reduce(operator.add, files))
+
+
+def write_spilled(
+    scratch: Path, folder: Path, index: int, _: object
+) -> Iterator[tuple[int, Written]]:
+    return write(scratch, folder, index, [spill_file(scratch, index).read_bytes()])
+
+
+def finish(
+    scratch: Path, folder: Path, name: str, _: int, written: Iterable[Written]
+) -> Iterator[tuple[int, None]]:
+    outline, by_bucket = outline_in(scratch), dict(written)
+    recipe, client_names, sizes, label_counts = pickle.loads((scratch / "ending").read_bytes())
+    splits = {
+        split: writer.WrittenSplit(
+            [by_bucket[n] for n, bucket in enumerate(outline.buckets) if bucket.split == split],
+            sizes[split],
+            label_counts[split],
+        )
+        for split in sizes
+    }
+    writer.finish(
+        folder,
+        name=name,
+        recipe=recipe,
+        schema=outline.schema,
+        splits=splits,
+        client_names=client_names,
+    )
+    yield 0, None
