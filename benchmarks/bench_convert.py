@@ -1,62 +1,83 @@
-"""Converting the published datasets, as whole processes."""
+"""Converting each kind of source: as a whole process, and from a Python that is already running."""
 
 import sys
+import tempfile
 
 import numpy as np
 import scipy.io
 
-from harness import FEDTF, PEER_PYTHON, ROOT, command, compare, converting, scratch, source
+import fedtf
+import generated
+from harness import PEER_PYTHON, ROOT, command, compare, converting, scratch, source
+from peers import per_row
 
-folder, peers = scratch(), ROOT / "benchmarks" / "peers"
+folder, peers, rng = scratch(), ROOT / "benchmarks" / "peers", np.random.default_rng(0)
+EMPTY_JOB = """import apache_beam as beam
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+with beam.Pipeline(FnApiRunner()) as job: job | beam.Create([(0, 0)]) | beam.GroupByKey()"""
 
 
-def ours(name, path):
-    return converting(folder, name, "--source", path, "--clients", 100)
-
-
-x, y = (
-    np.random.default_rng(0).integers(256, size=(30_000, 32, 32, 3), dtype="B"),
-    np.arange(30_000) % 10,
-)
-np.savez(folder / "a.npz", x_train=x, y_train=y, x_test=x[:5000], y_test=y[:5000])
-for split, rows in (("train", 30_000), ("test", 5000)):
-    scipy.io.savemat(
-        folder / f"{split}_32x32.mat", {"X": np.moveaxis(x[:rows], 0, -1), "y": y[:rows]}
+def process(work, name, form, path, clients=100, how="loop", target=2, limit=EMPTY_JOB):
+    peer = command(sys.executable, peers / "per_row.py", how, form, path, clients, folder / "peer")
+    compare(
+        f"{work} to {clients:,} client{'s' * (clients > 1)}",
+        converting(folder, name, *(["--source", path] if path else []), "--clients", clients),
+        {{"loop": "a `TFRecordWriter` loop", "beam": "per-row Beam"}[how]: peer},
+        target=target,
+        limit=("the imports and an empty job", command(sys.executable, "-c", limit)),
+        repeats=3 if how == "beam" else 1,
+        warm=False,
     )
 
-paths = {name: source(name) for name in ("mnist", "fashion_mnist", "cifar10", "adult")}
-for name, path in (paths | {"svhn": folder, "npz": folder / "a.npz"}).items():
-    if path.exists():
-        beam = command(sys.executable, peers / "per_row_beam.py", name, path, folder / "beam")
-        target = 4 if name == "mnist" else 2
-        compare(
-            f"{name} to 100 clients",
-            ours(name, path),
-            {"per-row Beam": beam},
-            target=target,
-            repeats=3,
-            warm=False,
-        )
 
-command(
-    FEDTF,
-    "convert",
-    "mnist",
-    "--source",
-    paths["mnist"],
-    "--out",
-    folder / "mnist",
-    "--clients",
-    100,
-)()
-grouper = command(
-    PEER_PYTHON, peers / "grouper.py", "convert", folder / "mnist", folder / "grouper"
-)
+x, y = rng.integers(256, size=(30_000, 32, 32, 3), dtype="B"), np.arange(30_000) % 10
+np.savez(folder / "a.npz", x_train=x, y_train=y, x_test=x[:5000], y_test=y[:5000])
+mnist = fedtf.convert("mnist", folder / "mnist", source=source("mnist"), clients=100).path
+for kind in ("svhn", "cifar100", "lupa"):
+    (folder / kind).mkdir()
+for split, rows in (("train", 30_000), ("test", 5000)):
+    matrices = {"X": np.moveaxis(x[:rows], 0, -1), "y": y[:rows]}
+    scipy.io.savemat(folder / f"svhn/{split}_32x32.mat", matrices)
+    cells = np.column_stack([y[:rows], y[:rows], x[:rows].reshape(rows, -1)])
+    cells.astype("B").tofile(folder / f"cifar100/{split}.bin")
+    records = b"".join(file.read_bytes() for file in sorted(mnist.glob(f"*-{split}.tfrecord-*")))
+    (folder / f"lupa/{split}.tfrecords").write_bytes(records)
+
+process("mnist", "mnist", "idx", source("mnist"), how="beam", target=4)
+grouper = command(PEER_PYTHON, peers / "grouper.py", "convert", mnist, folder / "grouper")
 compare(
     "mnist to 100 clients",
-    ours("mnist", paths["mnist"]),
+    converting(folder, "mnist", "--source", source("mnist"), "--clients", 100),
     {"Dataset Grouper": grouper},
     target=15,
     repeats=1,
     warm=False,
 )
+process("mnist", "mnist", "idx", source("mnist"), clients=1)
+for name, form in {"fashion_mnist": "idx", "cifar10": "cifar", "adult": "adult"}.items():
+    if source(name).exists():
+        process(name, name, form, source(name))
+process("cifar100", "cifar100", "cifar", folder / "cifar100")
+process("svhn", "svhn", "svhn", folder / "svhn")
+process("npz", "npz", "npz", folder / "a.npz")
+process("mnist in LUPA's records", "mnist", "lupa", folder / "lupa")
+process("digits", "digits", "digits", "", clients=10, limit=f"import sklearn.datasets\n{EMPTY_JOB}")
+process("tfds:mnist", "tfds:mnist", "tfds", mnist, limit=f"import tensorflow\n{EMPTY_JOB}")
+process("100 MB of CSV", "csv", "csv", generated.table(folder / "table.csv", 1e8, 8, 6))
+short_rows = generated.short_rows(folder / "short.csv", 1_000_000)
+process("a million short rows", "csv", "csv", short_rows, clients=100_000)
+
+for shape in ((1000, 14), (300_000, 14), (60_000, 28, 28, 1), (20_000, 2000)):
+    x = rng.integers(256, size=shape, dtype="B").astype("B" if len(shape) > 2 else float)
+    splits = {"train": (x, np.arange(len(x)) % 10), "test": (x[:100], np.arange(100) % 10)}
+    compare(
+        f"`fedtf.convert` of {'×'.join(f'{size:,}' for size in shape)} arrays",
+        lambda splits=splits: fedtf.convert(splits, tempfile.mkdtemp(dir=folder), clients=100),
+        {
+            "a `TFRecordWriter` loop": lambda splits=splits: per_row.in_loop(
+                splits.get, 100, folder / "peer"
+            )
+        },
+        limit=("an empty job", lambda: exec(EMPTY_JOB)),
+        repeats=3,
+    )

@@ -16,14 +16,12 @@ def demo(out: str) -> None:
 
 
 def _convert(out: str) -> None:
-
     print("1. Convert scikit-learn's digits with Beam, into 10 clients with skewed labels.\n")
     fedtf.convert("digits", out, clients=10, partition="dirichlet:alpha=0.3")
     print("\n".join(dataset_lines(StoredDataset(out))), flush=True)
 
 
 def _stream(out: str) -> None:
-
     field = fedtf.Field()
     print(f"\n2. Stream batches to 4 devices, quantized into {field}.\n", flush=True)
     parser = fedtf.Parser(normalize="client", flatten=True, quantize=field)
@@ -37,7 +35,6 @@ def _stream(out: str) -> None:
 
 
 def _train(out: str) -> None:
-
     print(f"\n3. Train a linear model by federated averaging, {_COHORT} clients a round.\n")
     parser = fedtf.Parser(normalize="dataset", flatten=True, one_hot=True)
     test = fedtf.load(out, "test", parser)

@@ -1,15 +1,19 @@
 """`tf.train.Example` and `SequenceExample` as protobuf classes, without importing TensorFlow."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_SCALARS = {"bytes": _Field.TYPE_BYTES, "float": _Field.TYPE_FLOAT, "int64": _Field.TYPE_INT64}
+_SCALARS = {
+    name: getattr(_Field, f"TYPE_{name.upper()}") for name in ("bytes", "float", "int64", "string")
+}
 
-# Each message's fields, numbered from 1; "*" marks a repeated one. On the wire a map is a list of
-# entries, and declaring it so keeps the features in the file's order.
+# Each message's fields, numbered from 1; "*" marks a repeated one, and "{" a map's values. On the
+# wire a map is a list of entries, and declaring it so keeps the features in the file's order.
 _MESSAGES = {
     "BytesList": {"value": "*bytes"},
     "FloatList": {"value": "*float"},
@@ -22,42 +26,85 @@ _MESSAGES = {
     "FeatureLists": {"entry": "*FeatureListEntry"},
     # An Example is a SequenceExample with no lists.
     "Record": {"features": "Features", "feature_lists": "FeatureLists"},
+    "FeatureMap": {"feature": "{Feature"},
+    "Example": {"features": "FeatureMap"},
+    "Examples": {"example": "*Example"},
+    # The same bytes with nothing repeated above the entries, so that protobuf merges them all.
+    "Entries": {"key": "*bytes", "value": "*bytes"},
+    "MergedMap": {"entries": "Entries"},
+    "MergedExample": {"features": "MergedMap"},
+    "MergedExamples": {"example": "MergedExample"},
 }
 
 
-def _record_class() -> Any:
+def _declare(message: Any, fields: dict[str, str]) -> None:
+    for number, (name, declared) in enumerate(fields.items(), 1):
+        kind = declared.lstrip("*{")
+        field = message.field.add(name=name, number=number)
+        field.label = _Field.LABEL_OPTIONAL if kind == declared else _Field.LABEL_REPEATED
+        field.type = _SCALARS.get(kind, _Field.TYPE_MESSAGE)
+        if declared.startswith("{"):
+            entry = message.nested_type.add(
+                name=f"{name.title()}Entry", options={"map_entry": True}
+            )
+            _declare(entry, {"key": "string", "value": kind})
+            field.type_name = entry.name
+        elif kind not in _SCALARS:
+            field.type_name = kind
+        if message.name == "Feature":
+            field.oneof_index = 0
+    if message.name == "Feature":
+        message.oneof_decl.add(name="kind")
+
+
+def _classes() -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="record.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, (field_name, declared) in enumerate(fields.items(), 1):
-            kind = declared.removeprefix("*")
-            field = message.field.add(name=field_name, number=number)
-            field.label = _Field.LABEL_OPTIONAL if kind == declared else _Field.LABEL_REPEATED
-            field.type = _SCALARS.get(kind, _Field.TYPE_MESSAGE)
-            if kind not in _SCALARS:
-                field.type_name = kind
-            if name == "Feature":
-                field.oneof_index = 0
-        if name == "Feature":
-            message.oneof_decl.add(name="kind")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Record"))
+        _declare(file.message_type.add(name=name), fields)
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
-_Record = _record_class()
+_CLASSES = _classes()
 
 
 def parse(payload: bytes) -> Any | None:
     """The record's message, or None if it is neither kind of Example."""
+    return _parsed("Record", payload)[0]
+
+
+def _parsed(name: str, content: bytes) -> tuple[Any | None, bytes]:
+    """The message and its standard serialisation, if it has no field that is not declared."""
     try:
-        record = _Record.FromString(payload)
+        message = _CLASSES[name].FromString(content)
     except DecodeError:
-        return None
+        return None, b""
     # Protobuf accepts most other messages too, by setting their fields aside as unknown.
-    size = record.ByteSize()
-    record.DiscardUnknownFields()
-    return record if record.ByteSize() == size else None
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    known = message.SerializeToString()
+    return (message if len(known) == size else None), known
+
+
+def by_feature(payloads: list[bytes]) -> dict[bytes, list[bytes]] | None:
+    """For each name, the serialised `Feature` of every record that has it.
+
+    None unless all are Examples. Protobuf parses them all in one call.
+    """
+    examples, content = _parsed(
+        "Examples", _CLASSES["BytesList"](value=payloads).SerializeToString()
+    )
+    if examples is None:
+        return None
+    entries = _CLASSES["MergedExamples"].FromString(content)
+    entries, found = entries.example.features.entries, defaultdict(list)
+    for key, value in zip(entries.key[:], entries.value[:], strict=True):
+        found[key].append(value)
+    return found
+
+
+def merged(features: Iterable[bytes]) -> Any:
+    """One `Feature` with the values of all these, which must be of one type."""
+    return _CLASSES["Feature"].FromString(b"".join(features))
 
 
 def text(key: bytes) -> str:

@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from fedtf.records.dataset import StoredDataset
     from fedtf.records.inspection import features, overview
+    from fedtf.records.inspection.spec import spec
     from fedtf.records.inspection.target import open_target
 
     if arguments.sample is not None:
@@ -38,4 +39,4 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(report))
     else:
-        print(features.spec(report) if arguments.spec else "\n".join(lines))
+        print(spec(report) if arguments.spec else "\n".join(lines))

@@ -1,8 +1,10 @@
-"""Surveys the features of anyone's records, and writes the `tf.io` spec that parses them."""
+"""Surveys the features of anyone's records."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,13 @@ from fedtf.records.stream import RecordFile
 from fedtf.terminal import progress
 
 _MOST_FEATURES = 100_000
-_TF_TYPES = {"bytes": "tf.string", "float": "tf.float32", "int64": "tf.int64"}
+# With fewer records in a megabyte, copying them costs more than a call for each.
+_MANY_RECORDS = 32
+# A varint's last byte is the only one that is not among these.
+_CONTINUING = bytes(range(128, 256))
+# A serialised feature's first byte gives its type.
+_TAG = itemgetter(slice(1))
+_STRINGS, _FLOATS, _INTEGERS, _NO_STRINGS = b"\x0a", b"\x12", b"\x1a", b"\x0a\x00"
 
 
 def image_format(content: bytes) -> str | None:
@@ -48,9 +56,31 @@ class _Feature:
         kind, values = example.content(feature)
         self.types.add(kind)
         self.length.add(len(values))
-        for value in values if kind == "bytes" else ():
-            self.size.add(len(value))
-            self.images.add(image_format(value))
+        if kind == "bytes":
+            self._add_strings(values[:])
+
+    def add_all(self, features: list[bytes]) -> None:
+        """Serialised features. Of those that are alike in all that is reported, one is parsed."""
+        self.records += len(features)
+        for kind, group in groupby(sorted(set(features), key=_TAG), _TAG):
+            alike = list(group)
+            if kind == _FLOATS:
+                alike = list({len(feature): feature for feature in alike}.values())
+            elif kind == _INTEGERS:
+                alike = list({len(f.translate(None, _CONTINUING)): f for f in alike}.values())
+            elif kind == _STRINGS and _NO_STRINGS not in alike:
+                strings = example.content(example.merged(alike))[1][:]
+                if len(strings) == len(alike):
+                    self._add_strings(strings)
+                    alike = alike[:1]
+            for feature in alike:
+                self.add(example.merged([feature]))
+
+    def _add_strings(self, strings: list[bytes]) -> None:
+        for size in set(map(len, strings)):
+            self.size.add(size)
+        if None not in self.images:
+            self.images.update(map(image_format, strings))
 
     def report(self, records: int) -> dict[str, Any]:
         found = {
@@ -70,31 +100,28 @@ class Survey:
         self._features: dict[bytes, _Feature] = {}
         self._lists: dict[bytes, _Feature] = {}
 
+    def add_all(self, payloads: list[bytes]) -> None:
+        found = example.by_feature(payloads) if len(payloads) >= _MANY_RECORDS else None
+        if found is None:
+            for payload in payloads:
+                self.add(payload)
+            return
+        self.kinds["Example"] += len(payloads)
+        for key, features in found.items():
+            _feature(self._features, key).add_all(features)
+
     def add(self, payload: bytes) -> None:
         record = example.parse(payload)
         if record is None:
             self.kinds["other"] += 1
             return
         self.kinds["SequenceExample" if record.HasField("feature_lists") else "Example"] += 1
-        for feature, value in self._entries(self._features, record.features.entry):
+        for feature, value in _entries(self._features, record.features.entry):
             feature.add(value)
-        for feature, value in self._entries(self._lists, record.feature_lists.entry):
+        for feature, value in _entries(self._lists, record.feature_lists.entry):
             feature.steps.add(len(value.feature))
             for step in value.feature:
                 feature.add(step)
-
-    def _entries(
-        self, known: dict[bytes, _Feature], entries: Any
-    ) -> Iterator[tuple[_Feature, Any]]:
-        for key, value in {entry.key: entry.value for entry in entries}.items():
-            if key not in known:
-                if len(known) == _MOST_FEATURES:
-                    raise FedtfError(
-                        f"The records have over {_MOST_FEATURES:,} different features."
-                    )
-                known[key] = _Feature()
-            known[key].records += 1
-            yield known[key], value
 
     def features(self) -> dict[str, dict[str, Any]]:
         """By name. A SequenceExample's lists are those that have `steps`."""
@@ -106,6 +133,22 @@ class Survey:
         return found
 
 
+def _entries(known: dict[bytes, _Feature], entries: Any) -> Iterator[tuple[_Feature, Any]]:
+    """Of entries with the same key the last counts, as in any map."""
+    for key, value in {entry.key: entry.value for entry in entries}.items():
+        feature = _feature(known, key)
+        feature.records += 1
+        yield feature, value
+
+
+def _feature(known: dict[bytes, _Feature], key: bytes) -> _Feature:
+    if key not in known:
+        if len(known) == _MOST_FEATURES:
+            raise FedtfError(f"The records have over {_MOST_FEATURES:,} different features.")
+        known[key] = _Feature()
+    return known[key]
+
+
 def of_files(files: list[RecordFile], sample: int | None = None) -> dict[str, Any]:
     """Counts every record, and surveys the first `sample` or all of them."""
     survey, records = Survey(), 0
@@ -113,8 +156,7 @@ def of_files(files: list[RecordFile], sample: int | None = None) -> dict[str, An
     with progress("Inspect", size, "B") as bar:
         for file in files:
             for payloads in file.batches(bar.update):
-                for payload in payloads if sample is None else payloads[: max(sample - records, 0)]:
-                    survey.add(payload)
+                survey.add_all(payloads if sample is None else payloads[: max(sample - records, 0)])
                 records += len(payloads)
     return {
         "records": records,
@@ -134,37 +176,3 @@ def of_dataset(stored: StoredDataset) -> dict[str, dict[str, Any]]:
     features = survey.features()
     features[schema.values_key] |= {"shape": list(schema.shape), "dtype": schema.dtype}
     return features
-
-
-def spec(report: dict[str, Any]) -> str:
-    """Python source for the spec of an inspection's features, with a comment on how to use it."""
-    if report.get("kinds", {}).get("other"):
-        raise FedtfError("Some records are neither Example nor SequenceExample, so no spec fits.")
-    plain: list[str] = []
-    lists: list[str] = []
-    notes = []
-    for name, feature in report["features"].items():
-        if feature["type"] not in _TF_TYPES:
-            notes.append(f"# Left out {name!a}, whose type is {feature['type']}.")
-            continue
-        (low, high), dtype = feature["length"], _TF_TYPES[feature["type"]]
-        parser = f"tf.io.VarLenFeature({dtype})"
-        if low == high > 0:
-            shape = [] if low == 1 else [low]
-            if "list" in feature:
-                optional = ", allow_missing=True" * (feature["share"] < 1)
-                parser = f"tf.io.FixedLenSequenceFeature({shape}, {dtype}{optional})"
-            elif feature["share"] == 1:
-                parser = f"tf.io.FixedLenFeature({shape}, {dtype})"
-        line = f"    {feature.get('list', name)!a}: {parser},"
-        if "shape" in feature:
-            line += f"  # tf.io.decode_raw(..., tf.{feature['dtype']}), shape {feature['shape']}"
-        (lists if "list" in feature else plain).append(line)
-    packing = [kind.upper() for kind in report.get("compression", ()) if kind != "none"]
-    reading = "tf.data.TFRecordDataset(files" + "".join(f", {kind!r}" for kind in packing[:1]) + ")"
-    lines = ["import tensorflow as tf", "", "spec = {", *plain, "}"]
-    use = "parse_single_example(record, spec)"
-    if lists:
-        lines += ["sequence_spec = {", *lists, "}"]
-        use = "parse_single_sequence_example(record, spec, sequence_spec)"
-    return "\n".join([*lines, *notes, f"# {reading}.map(", f"#     lambda record: tf.io.{use})"])

@@ -18,6 +18,7 @@ from scipy.spatial.distance import jensenshannon
 import fedtf
 from fedtf import FedtfError
 from fedtf.records import example, framing
+from fedtf.records.inspection.features import Survey
 from fedtf.records.stream import RecordFile
 from support import images, python, write_dataset
 
@@ -180,6 +181,35 @@ def test_inspect_surveys_features_and_counts_other_records(tmp_path, cli):
     }
     assert json.loads(cli("inspect", path, "--json", "--sample", 1).out)["records"] == 4
     assert cli("inspect", write(tmp_path / "empty", [])).out.startswith("0 records")
+
+
+FEATURES = st.one_of(
+    st.just(tf.train.Feature()),
+    st.lists(st.integers(-(2**63), 2**63 - 1), max_size=20).map(
+        lambda values: tf.train.Feature(int64_list={"value": values})
+    ),
+    st.integers(0, 40).map(lambda count: tf.train.Feature(float_list={"value": [0.5] * count})),
+    st.lists(st.binary(max_size=3) | st.just(b"\xff\xd8\xff" * 50), max_size=2).map(
+        lambda values: tf.train.Feature(bytes_list={"value": values})
+    ),
+)
+EXAMPLES = st.dictionaries(st.sampled_from(["", "a", "é"]), FEATURES).map(
+    lambda features: tf.train.Example(features={"feature": features}).SerializeToString()
+)
+
+
+@given(
+    # Two Examples end to end are one, whose keys may repeat.
+    st.lists(st.lists(EXAMPLES, min_size=1, max_size=2).map(b"".join), min_size=1, max_size=6),
+    st.lists(st.binary(max_size=6) | st.just(b"\x12\x00"), max_size=1),
+)
+def test_many_records_are_surveyed_as_they_would_be_singly(examples, others):
+    payloads, together, singly = examples * 32 + others, Survey(), Survey()
+    together.add_all(payloads)
+    for payload in payloads:
+        singly.add(payload)
+    assert example.by_feature(examples) is not None
+    assert (together.kinds, together.features()) == (singly.kinds, singly.features())
 
 
 def test_head_as_json_loses_nothing(tmp_path, cli):
