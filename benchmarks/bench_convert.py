@@ -1,20 +1,26 @@
 """Converting each kind of source: as a whole process, and from a Python that is already running."""
 
+import hashlib
 import sys
 import tempfile
 
 import numpy as np
 import scipy.io
+from peers import per_row
 
 import fedtf
 import generated
 from harness import PEER_PYTHON, ROOT, command, compare, converting, scratch, source
-from peers import per_row
 
 folder, peers, rng = scratch(), ROOT / "benchmarks" / "peers", np.random.default_rng(0)
+# As many stages as fedtf's job has, with nothing in them.
 EMPTY_JOB = """import apache_beam as beam
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-with beam.Pipeline(FnApiRunner()) as job: job | beam.Create([(0, 0)]) | beam.GroupByKey()"""
+with beam.Pipeline(FnApiRunner()) as job:
+    keys = job | beam.Create([(0, 0)], reshuffle=False)
+    for n in range(6):
+        keys = keys | f"group {n}" >> beam.GroupByKey() | f"step {n}" >> beam.Map(lambda _: (0, 0))
+"""
 
 
 def process(work, name, form, path, clients=100, how="loop", target=2, limit=EMPTY_JOB):
@@ -67,6 +73,13 @@ process("100 MB of CSV", "csv", "csv", generated.table(folder / "table.csv", 1e8
 short_rows = generated.short_rows(folder / "short.csv", 1_000_000)
 process("a million short rows", "csv", "csv", short_rows, clients=100_000)
 
+
+def hash_and_write(x):
+    exec(EMPTY_JOB)
+    hashlib.sha256(x)
+    x.tofile(tempfile.mktemp(dir=folder))
+
+
 for shape in ((1000, 14), (300_000, 14), (60_000, 28, 28, 1), (20_000, 2000)):
     x = rng.integers(256, size=shape, dtype="B").astype("B" if len(shape) > 2 else float)
     splits = {"train": (x, np.arange(len(x)) % 10), "test": (x[:100], np.arange(100) % 10)}
@@ -78,6 +91,6 @@ for shape in ((1000, 14), (300_000, 14), (60_000, 28, 28, 1), (20_000, 2000)):
                 splits.get, 100, folder / "peer"
             )
         },
-        limit=("an empty job", lambda: exec(EMPTY_JOB)),
+        limit=("an empty job, a SHA-256 and one write", lambda x=x: hash_and_write(x)),
         repeats=3,
     )

@@ -24,6 +24,17 @@ def embedding(engine, images):
     )
 
 
+def multiplying(count):
+    """As many multiplications as fedtf makes, in the shape that a processor does quickest."""
+    sides = (32, 32, 16, 16, 8, 8, 8, 4, 4, 4, 2, 2, 2)
+    # For each pixel, 9 taps; on a 2×2 map 4, and with Winograd's tiles 36 for 16 pixels.
+    taps = {32: 9, 16: 9, 8: 2.25, 4: 2.25, 2: 4}
+    products = sum(s * s * taps[s] * a * b for s, a, b in zip(sides, (3, *WIDTHS), WIDTHS))
+    square = keras.random.normal((2048, 2048))
+    calls = round(count * products / 2048**3)
+    return lambda: [np.asarray(keras.ops.matmul(square, square)[0]) for _ in range(calls)]
+
+
 def by_pytorch(images, half, tuned):
     import torch
     from torch import nn
@@ -71,7 +82,7 @@ with engine_for(fedtf.VGG16("random"), None, 1) as engine:
             "an image on the CPU",
             embedding(engine, images),
             peers,
-            target=1,
+            limit=("its products, as one `matmul`", multiplying(len(images))),
             repeats=2,
             per=len(images),
         )

@@ -95,27 +95,19 @@ peers = {
     )
     for name in stock.streams(64)
 }
+idle = tf.data.Dataset.from_tensors(next(iter(data.batches(64)))).repeat()
 compare(
     "`distribute(256)`, 4 replicas",
     taking(300, data.distribute(strategy, 256, seed=0)),
     peers,
+    limit=(
+        "one batch, repeated",
+        taking(300, strategy.distribute_datasets_from_function(lambda _: idle)),
+    ),
     per=300,
     repeats=3,
 )
-idle = tf.data.Dataset.from_tensors(next(iter(data.batches(64)))).repeat()
-peers = {
-    "the limit: one batch, repeated": taking(
-        300, strategy.distribute_datasets_from_function(lambda _: idle)
-    )
-}
-compare(
-    "the same",
-    taking(300, data.distribute(strategy, 256, seed=0)),
-    peers,
-    target=None,
-    per=300,
-    repeats=3,
-)
+peers.clear()
 
 path = fedtf.convert(
     "epsilon", folder / "epsilon", source=generated.epsilon(folder / "rows", 100_000), clients=100
@@ -128,19 +120,8 @@ for cycle in (4, 16):
     batches = records.shuffle(budget // 16_000).batch(256).map(stock.whole, AUTO).prefetch(2)
     peers[f"stock, interleaving {cycle} files"] = taking(400, batches)
 ours = taking(400, fedtf.load(path, memory=budget).stream(256, seed=0))
-compare("`stream(256)` of Epsilon, ten times `memory`", ours, peers, per=400, repeats=3)
-compare(
-    "the same",
-    ours,
-    {
-        "the limit: reading the files on one core": lambda: [
-            len(Path(f).read_bytes()) for f in stock.files
-        ]
-    },
-    target=None,
-    per=400,
-    repeats=3,
-)
+limit = "reading the files", lambda: [len(Path(file).read_bytes()) for file in stock.files]
+compare("`stream(256)` of Epsilon, ten times `memory`", ours, peers, limit=limit, per=400)
 
 path = fedtf.convert(
     "csv",

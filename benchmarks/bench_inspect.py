@@ -2,14 +2,22 @@
 
 import sys
 
+import numpy as np
 import tensorflow as tf
 
 from harness import FEDTF, command, compare, scratch, source
 
-folder = scratch()
+folder, rng = scratch(), np.random.default_rng(0)
 COUNT = """import sys, tensorflow as tf
 records = tf.data.TFRecordDataset(sys.argv[1], buffer_size=2**22)
 print(records.batch(256).reduce(0, lambda n, b: n + tf.size(b)))"""
+SURVEY = """import sys, tensorflow as tf
+seen = set()
+for batch in tf.data.TFRecordDataset(sys.argv[1]).batch(4096).as_numpy_iterator():
+    for record in batch:
+        for name, feature in tf.train.Example.FromString(record).features.feature.items():
+            kind = feature.WhichOneof("kind")
+            seen.add((name, kind, len(getattr(feature, kind).value)))"""
 command(
     FEDTF, "convert", "mnist", "--source", source("mnist"), "--out", folder / "d", "--clients", 100
 )()
@@ -32,6 +40,25 @@ for size in (100, 100_000):
         warm=False,
     )
 
+with tf.io.TFRecordWriter(str(folder / "part")) as out:
+    for number in range(20_000):
+        features = {
+            "label": {"int64_list": {"value": [number % 10]}},
+            "tokens": {"int64_list": {"value": rng.integers(30_000, size=number % 13)}},
+            "x": {"float_list": {"value": rng.random(4)}},
+            "name": {"bytes_list": {"value": [b"%d" % number]}},
+        }
+        out.write(tf.train.Example(features={"feature": features}).SerializeToString())
+(folder / "table").write_bytes((folder / "part").read_bytes() * 150)
+surveying = command(sys.executable, "-c", SURVEY, folder / "table")
+compare(
+    "`inspect`, 3 million records of 4 features",
+    command(FEDTF, "inspect", folder / "table"),
+    {"a loop over `Example`s": surveying},
+    repeats=1,
+    warm=False,
+)
+
 importing = {"importing TensorFlow": command(sys.executable, "-c", "import tensorflow")}
 for work, words, target in (
     ("`inspect`, a dataset", ["inspect", folder / "d"], 10),
@@ -47,3 +74,4 @@ for work, words, target in (
     ),
 ):
     compare(work, command(FEDTF, *words), importing, target=target, repeats=3, warm=False)
+compare("`demo`", command(FEDTF, "demo"), importing, target=None, repeats=1, warm=False)

@@ -5,9 +5,10 @@ import numpy as np
 from fedtf.pipelines import partitioners
 from fedtf.pipelines.planning.plan import Recipe, plan
 from fedtf.pipelines.planning.pool import Pool
-from harness import peer_times, race, report
+from harness import peer_times, race, report, scratch
 
 ROWS = 1_000_000
+owners = scratch() / "owners.npy"
 rng = np.random.default_rng(0)
 
 for clients in (100, 10_000):
@@ -19,6 +20,7 @@ for clients in (100, 10_000):
         keys={"age": rng.random(ROWS), "site": rng.integers(clients, size=ROWS)},
         data_rows={"train": ROWS},
     )
+    np.save(owners, pool.keys["site"])
     # Each of ours, and Flower's nearest kind.
     kinds = {
         "iid": "iid",
@@ -30,6 +32,7 @@ for clients in (100, 10_000):
         "sizes:" + ",".join("1" * clients): "sizes",
         "feature:column=age,strictness=0.5": "feature",
         "column:name=site": "column",
+        f"file:path={owners}": "column",
     }
     theirs = peer_times("flower.py", "partition", clients)
     for spec, kind in kinds.items():

@@ -67,7 +67,11 @@ def lupa(source, split):
 def tfds(source, split):
     import tensorflow_datasets
 
-    rows = tensorflow_datasets.builder_from_directory(source).as_dataset(split, as_supervised=True)
+    config = tensorflow_datasets.ReadConfig(
+        num_parallel_calls_for_decode=None, num_parallel_calls_for_interleave_files=None
+    )
+    builder = tensorflow_datasets.builder_from_directory(source)
+    rows = builder.as_dataset(split, as_supervised=True, read_config=config)
     return [part.numpy() for part in rows.batch(10**6).get_single_element()]
 
 
