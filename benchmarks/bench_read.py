@@ -96,13 +96,20 @@ def passing(dataset):
     return lambda: sum(1 for _ in dataset)
 
 
+def casting(batch):
+    x = np.empty((batch, 784), np.float32)
+    for start in range(0, len(stored) - batch, batch):
+        np.copyto(x, stored[start : start + batch])
+
+
+stored = np.ones((60_000, 784), np.uint8)
 for batch in (32, 256):
     ours, parsed = mnist.batches(batch), records.batch(batch).map(stock.whole, AUTO)
     compare(
         f"`batches({batch})`, a pass over mnist",
         passing(ours),
         {"stock, caching finished batches": passing(parsed.cache())},
-        limit=copying(ours, len(ours)),
+        limit=("casting the pixels", lambda batch=batch: casting(batch)),
     )
 compare(
     "`load` and a first pass",

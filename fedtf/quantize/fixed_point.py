@@ -19,6 +19,8 @@ from fedtf.ops.tensors import checked, map_leaves, widened
 # What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
 # passes it on, and it decodes to NaN.
 INVALID = -(2**63)
+# Rounding is quickest for results up to this.
+QUICK_LIMIT = 2**51 - 1
 _NO_FRACTION = np.float64(1.5 * 2**52)
 
 # A kernel maps flat tensors to its results, and to whether each of them is valid.
@@ -88,7 +90,7 @@ class Quantizer:
             floor, reach = tf.floor(scaled), tf.math.ceil(tf.abs(scaled))
             draws = tf.cast(randomness.uniform(key, tf.size(x)), scaled.dtype)
             whole = floor + tf.cast(draws < scaled - floor, scaled.dtype)
-        elif limit < 2**51 and self.bits:
+        elif limit <= QUICK_LIMIT and self.bits:
             # A float this large has no fraction, so the sum is rounded and ends in the integer.
             # With no product before it, an optimiser could merge the sum with one of the user's.
             total = tf.bitcast(tf.cast(scaled, tf.float64) + _NO_FRACTION, tf.int64)

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from fedtf.ops.folds import all_of
 from fedtf.ops.fused import compiled
 from fedtf.ops.tensors import checked
+from fedtf.quantize.fixed_point import QUICK_LIMIT
 from fedtf.reader.augment import Augment, moved
 from fedtf.reader.cache import Table
 from fedtf.reader.parser import Parser
@@ -157,8 +159,9 @@ class Parsing:
             x = _masked(x, given["mask"])
         if not parser.quantize:
             return tf.cast(x, parser.dtype), tf.constant(True)
-        x, fits = parser.quantize.rounded(parser.quantize.largest, x)
-        return x, tf.reduce_all(fits) if self.may_overflow else tf.constant(True)
+        limit = parser.quantize.largest if self.may_overflow else QUICK_LIMIT
+        x, fits = parser.quantize.rounded(limit, x)
+        return x, all_of(fits) if self.may_overflow else tf.constant(True)
 
     @property
     def _expansion(self) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import FedtfError
+from fedtf.quantize.fixed_point import QUICK_LIMIT
 from fedtf.reader.cache import Cache, held_bytes
 from fedtf.reader.loading import Pieces, pieces_of
 from fedtf.reader.orders import Cached
@@ -95,7 +96,9 @@ class Supply:
         if self.parser.quantize and self.schema.dtype == "uint8":
             shift, by = found or (0, 1)
             reach = np.max(np.maximum(np.abs(shift), np.abs(255 - shift)) / by, initial=1)
-            bound = (self.parser.quantize.largest - 1) / 2**self.parser.quantize.bits
+            bound = (
+                min(self.parser.quantize.largest, QUICK_LIMIT) - 1
+            ) / 2**self.parser.quantize.bits
             parsing = replace(parsing, may_overflow=bool(reach * 1.001 > bound))
         if found is None:
             return parsing, None
