@@ -16,6 +16,14 @@ field, rng, SEED = fedtf.Field(), np.random.default_rng(0), np.array([1, 2])
 P = field.prime
 
 
+def in_graph(function):
+    # The lambda gives all one signature: `tf.function` takes 0.1 ms to fill in defaults.
+    return tf.function(lambda *given: function(*given), autograph=False)
+
+
+MODES = {"eager": lambda function: function, "`tf.function`": in_graph}
+
+
 def moving(inputs, results):
     """A kernel that only reads every input once, and writes results of the same sizes."""
 
@@ -32,7 +40,7 @@ def moving(inputs, results):
     return move
 
 
-def contest(work, inputs, ours, numpy, plain, large=True, is_bound_by_memory=False):
+def contest(work, inputs, ours, numpy, plain, large=True, is_bound_by_memory=False, modes=MODES):
     """Each contender is a function of `inputs`. Seeds are inputs, so that no draw is constant."""
     tensors = list(map(tf.constant, inputs))
     for _ in range(3):  # Eager calls become graphs once they recur.
@@ -42,14 +50,11 @@ def contest(work, inputs, ours, numpy, plain, large=True, is_bound_by_memory=Fal
     def repeated(function, arguments=tensors):
         return lambda: [function(*arguments) is None for _ in range(calls)]
 
-    def in_graph(function):
-        # The lambda gives all one signature: `tf.function` takes 0.1 ms to fill in defaults.
-        return tf.function(lambda *given: function(*given), autograph=False)
-
     limit = None if large else ("an empty function", repeated(in_graph(lambda x, *_: x[:0])))
     if large and is_bound_by_memory:
         limit = "moving the bytes", repeated(moving(tensors, tf.nest.flatten(ours(*tensors))))
-    for mode, wrap in (("eager", lambda function: function), ("`tf.function`", in_graph)):
+    for mode in modes:
+        wrap = MODES[mode]
         peers = {"plain TensorFlow": repeated(wrap(plain))}
         if large:
             peers["NumPy"] = repeated(numpy, inputs)
@@ -60,7 +65,7 @@ def contest(work, inputs, ours, numpy, plain, large=True, is_bound_by_memory=Fal
             peers,
             target=(2 if large else 1) if is_judged else None,
             limit=limit if is_judged else None,
-            repeats=5 if large else 15,
+            repeats=5 if large else 25,
             per=calls,
         )
 
@@ -83,6 +88,13 @@ def elementwise(size):
             field.decode,
             lambda v: hand.numpy_signed(v) * (1 / 256),
             lambda v: tf.cast(hand.plain_signed(v), tf.float64) / 256,
+            True,
+        ),
+        "FixedPoint.encode": (
+            [x],
+            fedtf.FixedPoint().encode,
+            lambda x: np.rint(x * np.float32(256)).astype(np.int64),
+            lambda x: tf.cast(tf.math.rint(x * 256), tf.int64),
             True,
         ),
         "truncate": (
@@ -127,7 +139,7 @@ def elementwise(size):
         "QSGD": ([x, SEED], compress.QSGD(), hand.numpy_qsgd, hand.plain_qsgd, True),
         "Sign": ([x], compress.Sign(), hand.numpy_sign, hand.plain_sign, True),
         "PowerSGD": (
-            [x.reshape(int(size**0.5), -1), SEED],
+            [x.reshape(2000 if size > 10**4 else 100, -1), SEED],
             compress.PowerSGD(2),
             hand.numpy_power,
             hand.plain_power,
@@ -143,9 +155,18 @@ def elementwise(size):
     }
 
 
-for size, label in ((10_000, "10⁴"), (4_000_000, "4×10⁶")):
+MAIN = ("encode", "decode", "TopK", "QSGD")
+for size, label in (
+    (10**4, "10⁴"),
+    (4 * 10**6, "4×10⁶"),
+    (640_000, "6.4×10⁵"),
+    (4 * 10**7, "4×10⁷"),
+):
     for name, (*case, is_bound) in elementwise(size).items():
-        contest(f"`{name}`, {label}", *case, size > 10_000, is_bound)
+        if size in (10**4, 4 * 10**6):
+            contest(f"`{name}`, {label}", *case, size > 10**4, is_bound)
+        elif name in MAIN:
+            contest(f"`{name}`, {label}", *case, True, is_bound, modes=["`tf.function`"])
 
 factors = [rng.integers(P, size=shape) for shape in ((256, 784), (784, 128))]
 contest("`matmul`, 256×784×128", factors, field.matmul, *[lambda a, b: a @ b % P] * 2)
@@ -165,6 +186,18 @@ contest(
     fedtf.count_correct,
     lambda outputs, labels: np.count_nonzero(outputs.argmax(1) == labels),
     lambda outputs, labels: tf.math.count_nonzero(tf.argmax(outputs, 1) == labels),
+)
+
+layers = [
+    rng.normal(size=n).astype(np.float32)
+    for n in (1728, 64, 36_864, 64, 147_456, 128, 589_824, 256)
+]
+contest(
+    "`QSGD`, a nest of 8 layers",
+    [*layers, SEED],
+    lambda *given: compress.QSGD()(given[:-1], given[-1]),
+    lambda *given: [hand.numpy_qsgd(x, given[-1]) for x in given[:-1]],
+    lambda *given: [hand.plain_qsgd(x, given[-1]) for x in given[:-1]],
 )
 
 for work, ours, graph in (

@@ -11,7 +11,7 @@ from fedtf.ops.calls import replayed
 from fedtf.ops.fused import fused_if_common
 from fedtf.ops.randomness import Seed, as_key
 from fedtf.ops.shapes import dimensions
-from fedtf.ops.tensors import as_tensor, is_plain, leaves, map_leaves
+from fedtf.ops.tensors import as_tensor, is_nest, leaves, map_leaves
 
 Payload = dict[str, tf.Tensor]
 
@@ -49,7 +49,7 @@ class Compressor:
             )
             for index, leaf in enumerate(leaves(x))
         ]
-        if messages and messages[0] and (is_plain(x) or not tf.nest.is_nested(x)):
+        if messages and messages[0] and not is_nest(x):
             return messages[0]
         return Bundle(tuple(messages), tf.nest.map_structure(lambda _: 0, x))
 

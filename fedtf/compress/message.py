@@ -6,7 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from fedtf.errors import FedtfError, unknown
 from fedtf.ops.shapes import dimensions
+from fedtf.ops.tensors import as_tensor, leaves
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,17 @@ class Message:
         """The payload's size: an int, or a tensor in a graph that does not know the shapes."""
         return sum(math.prod(dimensions(part)) * part.dtype.size for part in self.payload.values())
 
-    def replace(self, **parts: tf.Tensor) -> "Message":
+    def replace(self, **parts: Any) -> "Message":
         """The same message with other entries, such as the sum of many devices' `values`."""
-        return Message(self.payload | parts, self.shape, self.dtype)
+        payload = dict(self.payload)
+        for name, given in parts.items():
+            if name not in payload:
+                raise unknown("entry of this message:", name, payload)
+            part, old = as_tensor(given), payload[name]
+            if part.dtype.is_floating != old.dtype.is_floating:
+                raise FedtfError(f"{name} is {old.dtype.name}, not {part.dtype.name}. Decode it.")
+            payload[name] = tf.cast(part, old.dtype)
+        return Message(payload, self.shape, self.dtype)
 
     def __getattr__(self, name: str) -> tf.Tensor:
         if name not in self.__dict__.get("payload", ()):
@@ -45,7 +55,10 @@ class Message:
 
 @dataclass(frozen=True)
 class Bundle:
-    """The messages of a nest's tensors, in `tf.nest.flatten`'s order."""
+    """The messages of a nest's tensors, in `tf.nest.flatten`'s order.
+
+    An entry that all of them have, such as `.values`, is an attribute in the nest's structure.
+    """
 
     messages: tuple[Message | None, ...]
     structure: Any
@@ -53,6 +66,21 @@ class Bundle:
     @property
     def nbytes(self) -> Any:
         return sum(message.nbytes for message in self.messages if message is not None)
+
+    def replace(self, **nests: Any) -> "Bundle":
+        """`Message.replace`, with a nest for each entry."""
+        messages = self.messages
+        for name, nest in nests.items():
+            pairs = zip(messages, leaves(nest), strict=True)
+            messages = tuple(message and message.replace(**{name: part}) for message, part in pairs)
+        return Bundle(messages, self.structure)
+
+    def __getattr__(self, name: str) -> Any:
+        messages = self.__dict__.get("messages", ())
+        if not any(messages) or not all(name in message.payload for message in messages if message):
+            raise AttributeError(name)
+        parts = [message and message.payload[name] for message in messages]
+        return tf.nest.pack_sequence_as(self.structure, parts)
 
     def __tf_flatten__(self) -> tuple[Any, tuple[Any, ...]]:
         return (self.structure,), self.messages

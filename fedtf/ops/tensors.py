@@ -28,6 +28,10 @@ def is_plain(value: Any) -> bool:
     return isinstance(value, int | float | np.generic)
 
 
+def is_nest(value: Any) -> bool:
+    return tf.nest.is_nested(value) and not is_plain(value)
+
+
 def leaves(nest: Any) -> list[Any]:
     """A nest's tensors. None, as for a variable with no gradient, stays None."""
     flat = [nest] if is_plain(nest) else tf.nest.flatten(nest)
@@ -42,8 +46,8 @@ def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
     """`function(index, *leaves)` over nests of one structure."""
     if all(isinstance(nest, tf.Tensor) for nest in nests):
         return function(0, *nests)
-    if len(nests) > 1 and not any(map(is_plain, nests)):
-        tf.nest.assert_same_structure(nests[0], nests[1], check_types=False)
+    for other in () if any(map(is_plain, nests)) else nests[1:]:
+        tf.nest.assert_same_structure(nests[0], other, check_types=False)
     groups = enumerate(zip(*map(leaves, nests), strict=True))
     results = [None if group[0] is None else function(n, *group) for n, group in groups]
     return packed_like(nests[0], results)

@@ -16,7 +16,7 @@ from fedtf.ops.folds import all_of, eighths, is_long
 from fedtf.ops.fused import compiled, fused, fused_if_common, fused_if_long, is_common
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import dimensions, shaped_like, trimmed
-from fedtf.ops.tensors import as_tensor, checked
+from fedtf.ops.tensors import as_tensor, checked, is_nest, map_leaves
 from fedtf.quantize.fixed_point import INVALID, Quantizer, integers
 
 Checked = tuple[tf.Tensor, tf.Tensor]
@@ -71,8 +71,10 @@ class Field(Quantizer):
     def inv(self, v: Any) -> Any:
         return self._map(Field._inv, v, refusal=f"0 has no inverse. Or else: {self._foreign}")
 
-    def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> tf.Tensor:
-        """Like `tf.reduce_sum`. A list of tensors is stacked, so `axis=0` adds them up."""
+    def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> Any:
+        """Like `tf.reduce_sum`. A list of tensors or nests is stacked, so `axis=0` adds them up."""
+        if isinstance(v, list | tuple) and any(map(is_nest, v)):
+            return map_leaves(lambda _, *parts: self.sum(tf.stack(parts), axis, keepdims), *v)
         v = integers(as_tensor(v))
         axes = range(v.shape.rank) if axis is None else np.ravel(axis).tolist()
         total, valid = replayed(Field._sum, (self, tuple(axes), keepdims), [v])

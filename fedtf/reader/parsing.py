@@ -161,7 +161,9 @@ class Parsing:
             return tf.cast(x, parser.dtype), tf.constant(True)
         limit = parser.quantize.largest if self.may_overflow else QUICK_LIMIT
         x, fits = parser.quantize.rounded(limit, x)
-        return x, all_of(fits) if self.may_overflow else tf.constant(True)
+        if not self.may_overflow:
+            return x, tf.constant(True)
+        return x, all_of(fits) if is_fused else tf.reduce_all(fits)
 
     @property
     def _expansion(self) -> tuple[np.ndarray, np.ndarray]:

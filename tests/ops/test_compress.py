@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fedtf import FedtfError
+from fedtf import FedtfError, Field
 from fedtf.compress import QSGD, ErrorFeedback, PowerSGD, RandomK, Sign, TopK
 
 ALL = [TopK(k=5), RandomK(fraction=0.2), QSGD(), Sign(), PowerSGD(rank=2)]
@@ -169,6 +169,23 @@ def test_random_k_of_a_long_tensor_is_a_uniform_choice(k):
         assert stats.chisquare(np.bincount(bins.ravel())).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_whole_models_sparse_updates_add_up_in_a_field(wrap):
+    field, sparse = Field(2**31 - 1, 20), RandomK(fraction=0.5)
+    updates = [{"w": normal(4, 6) * n, "rest": [normal(3), None]} for n in (1.0, -2.0, 5.0)]
+
+    @wrap
+    def added(updates):
+        bundles = [sparse.compress(update, seed=1) for update in updates]
+        total = field.sum([field.encode(bundle.values, summands=3) for bundle in bundles], axis=0)
+        return sparse.decompress(bundles[0].replace(values=field.decode(total)))
+
+    total, first = added(updates), sparse(updates[0], seed=1)
+    assert (total["w"].dtype, total["rest"][1]) == (tf.float32, None)
+    np.testing.assert_allclose(total["w"], 4 * first["w"], atol=1e-5)
+    np.testing.assert_allclose(total["rest"][0], 3 * first["rest"][0], atol=1e-5)
+
+
 def test_qsgd_is_unbiased():
     results = QSGD(levels=2, stacked=True)(tf.tile([[0.6, -0.8]], [50_000, 1]), seed=0).numpy()
     assert set(np.round(results.ravel(), 5)) == {0.5, 1, -0.5, -1}
@@ -207,6 +224,8 @@ def test_power_sgd_restores_a_matrix_of_its_rank():
         lambda: QSGD()(normal(3)),
         lambda: QSGD()(normal(3), seed=0.5),
         lambda: Sign()(tf.constant([1, 2])),
+        lambda: TopK(k=1).compress(normal(3)).replace(value=[1.0]),
+        lambda: TopK(k=1).compress(normal(3)).replace(values=[256]),
     ],
 )
 def test_mistakes_are_errors(mistake):
