@@ -1,5 +1,6 @@
 """What all compressors share: nests, devices, seeds and types."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -9,9 +10,9 @@ from fedtf.compress.message import Bundle, Message
 from fedtf.errors import FedtfError
 from fedtf.ops.calls import replayed
 from fedtf.ops.fused import fused_if_common
-from fedtf.ops.randomness import Seed, as_key
+from fedtf.ops.randomness import Seed, as_key, in_stream
 from fedtf.ops.shapes import dimensions
-from fedtf.ops.tensors import as_tensor, is_nest, leaves, map_leaves
+from fedtf.ops.tensors import as_tensor, is_nest, leaves, packed_like
 
 Payload = dict[str, tf.Tensor]
 
@@ -39,15 +40,10 @@ class Compressor:
         raise NotImplementedError
 
     def compress(self, x: Any, seed: Seed | None = None) -> Message | Bundle:
+        flat = leaves(x)
         messages = [
-            None
-            if leaf is None
-            else Message(
-                replayed(Compressor._payload, (self,), self._inputs(leaf, seed, index)),
-                tuple(dimensions(leaf)),
-                leaf.dtype,
-            )
-            for index, leaf in enumerate(leaves(x))
+            payload and Message(payload, tuple(dimensions(leaf)), leaf.dtype)
+            for leaf, payload in zip(flat, self._each(Compressor._payload, flat, seed))
         ]
         if messages and messages[0] and not is_nest(x):
             return messages[0]
@@ -59,26 +55,33 @@ class Compressor:
             return tf.nest.pack_sequence_as(message.structure, restored)
         constants = (self, tuple(message.payload), message.shape, message.dtype)
         parts = [as_tensor(part) for part in message.payload.values()]
-        if any(map(tf.is_tensor, message.shape)):  # Such a shape cannot be a graph's key.
+        if any(isinstance(size, tf.Tensor) for size in message.shape):  # No key for a graph.
             return Compressor._restored(*constants, *parts)
         return replayed(Compressor._restored, constants, parts)
 
     def __call__(self, x: Any, seed: Seed | None = None) -> Any:
         """What the receiver would get."""
+        return packed_like(x, self._each(Compressor._round_trip, leaves(x), seed))
 
-        def received(index: int, leaf: tf.Tensor) -> tf.Tensor:
-            return replayed(Compressor._round_trip, (self,), self._inputs(leaf, seed, index))
-
-        return map_leaves(received, x)
-
-    def _inputs(self, x: tf.Tensor, seed: Seed | None, index: int) -> list[tf.Tensor]:
-        if not x.dtype.is_floating:
-            raise FedtfError(f"Compressors take floats, not {x.dtype.name}.")
-        if x.shape.rank is None or x.shape.rank < self.stacked:
-            raise FedtfError(f"{self} cannot take a tensor of the shape {x.shape}.")
+    def _each(self, step: Callable[..., Any], flat: list[Any], seed: Seed | None) -> list[Any]:
+        """`step` for every tensor. Eagerly, all of a model's become one call."""
+        places = tuple(place for place, leaf in enumerate(flat) if leaf is not None)
+        tensors = [flat[place] for place in places]
+        for x in tensors:
+            if not x.dtype.is_floating:
+                raise FedtfError(f"Compressors take floats, not {x.dtype.name}.")
+            if x.shape.rank is None or x.shape.rank < self.stacked:
+                raise FedtfError(f"{self} cannot take a tensor of the shape {x.shape}.")
         if self.is_random and seed is None:
             raise FedtfError(f"{type(self).__name__} is random, so it needs seed=.")
-        return [x, as_key(seed, index)] if self.is_random else [x]
+        tensors += [as_key(seed)] if self.is_random else []
+        results = iter(places and replayed(Compressor._steps, (self, step, places), tensors))
+        return [None if leaf is None else next(results) for leaf in flat]
+
+    def _steps(self, step: Callable[..., Any], places: tuple[int, ...], *tensors: tf.Tensor) -> Any:
+        if not self.is_random:
+            return tuple(step(self, x) for x in tensors)
+        return tuple(step(self, x, in_stream(tensors[-1], n)) for n, x in zip(places, tensors))
 
     def _payload(self, x: tf.Tensor, key: tf.Tensor | None = None) -> Payload:
         if self.stacked:

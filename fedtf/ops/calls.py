@@ -55,4 +55,5 @@ def _called(graph: Any, tensors: Sequence[tf.Tensor]) -> Any:
     model = graph.structured_outputs
     if isinstance(model, tf.Tensor):
         return flat[0]
-    return tuple(flat) if isinstance(model, tuple) else tf.nest.pack_sequence_as(model, flat)
+    is_flat = all(isinstance(part, tf.Tensor) for part in model)
+    return tuple(flat) if is_flat else tf.nest.pack_sequence_as(model, flat)

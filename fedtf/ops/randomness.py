@@ -31,6 +31,11 @@ def as_key(seed: Seed | None, stream: int = 0) -> tf.Tensor:
     raise FedtfError(f"seed= must be an integer or a pair of integers, not {seed!r}.")
 
 
+def in_stream(key: tf.Tensor, stream: int) -> tf.Tensor:
+    """A key of stream 0, moved to another."""
+    return key + [0, 0, stream] if stream else key  # noqa: RUF005
+
+
 def words(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
     """`size` different uint32s for each of `lanes`, a number or a column of numbers."""
     return _hashed(key, tf.range(size, dtype=tf.int32), lanes)

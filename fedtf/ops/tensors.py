@@ -34,12 +34,12 @@ def is_nest(value: Any) -> bool:
 
 def leaves(nest: Any) -> list[Any]:
     """A nest's tensors. None, as for a variable with no gradient, stays None."""
-    flat = [nest] if is_plain(nest) else tf.nest.flatten(nest)
+    flat = tf.nest.flatten(nest) if is_nest(nest) else [nest]
     return [None if leaf is None else as_tensor(leaf) for leaf in flat]
 
 
 def packed_like(nest: Any, flat: list[Any]) -> Any:
-    return flat[0] if is_plain(nest) else tf.nest.pack_sequence_as(nest, flat)
+    return tf.nest.pack_sequence_as(nest, flat) if is_nest(nest) else flat[0]
 
 
 def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:

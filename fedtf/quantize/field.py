@@ -100,10 +100,9 @@ class Field(Quantizer):
         """One uniform element for each 16 random bytes, as from `secrets.token_bytes`."""
         raw = tf.convert_to_tensor(bytes(random) if isinstance(random, bytearray) else random)
         raw = tf.reshape(raw if raw.dtype == tf.uint8 else tf.io.decode_raw(raw, tf.uint8), [-1])
-        whole = tf.size(raw) % self.BYTES_PER_ELEMENT == 0
+        whole = tf.convert_to_tensor(dimensions(raw)[0] % self.BYTES_PER_ELEMENT == 0)
         raw = checked(raw, whole, f"from_bytes takes {self.BYTES_PER_ELEMENT} bytes an element.")
-        elements = replayed(Field._from_bytes, (self,), [raw])
-        return tf.reshape(elements, shape)
+        return tf.reshape(replayed(Field._from_bytes, (self,), [raw]), shape)
 
     def uniform(self, shape: Any, *, seed: Seed) -> tf.Tensor:
         """Uniform elements for simulation. Real masks need `from_bytes`."""

@@ -27,9 +27,10 @@ def from_edges(n: int, edges: Any, *, sparse: bool = False) -> Matrix:
     if pairs.size and not 0 <= pairs.min() <= pairs.max() < n:
         raise FedtfError(f"Edges must join nodes from 0 to {n - 1}.")
     first, second = pairs.astype(np.int64).reshape(-1, 2).T
-    cells = np.unique(
+    cells = np.sort(
         np.concatenate([first * n + second, second * n + first, np.arange(n) * (n + 1)])
     )
+    cells = cells[np.diff(cells, prepend=-1) > 0]  # `np.unique` hashes, which takes longer.
     matrix = tf.SparseTensor(np.stack(np.divmod(cells, n), 1), tf.ones(len(cells)), [n, n])
     return matrix if sparse else tf.scatter_nd(matrix.indices, matrix.values, [n, n])
 

@@ -65,6 +65,31 @@ def test_both_workers_work_and_write_the_local_bytes(cluster, job):
     assert all(after - before[worker] > 1e6 for worker, after in client.run(written).items())
 
 
+DRIVER = """
+import socket, sys, fedtf
+moved = {"recv_into": 0, "send": 0}
+def count(name):
+    real = getattr(socket.socket, name)
+    def counted(*arguments):
+        moved[name] += (size := real(*arguments))
+        return size
+    setattr(socket.socket, name, counted)
+count("recv_into"), count("send")
+# Opening a block of staged values fails.
+sys.addaudithook(lambda event, given: event == "open" and "block-" in str(given[0]) and 1 / 0)
+beam = ["--runner", "DaskRunner", "--dask_client_address", sys.argv[3]]
+fedtf.convert("libsvm", sys.argv[2], source=sys.argv[1], beam_options=beam)
+print(moved["recv_into"], moved["send"])
+"""
+
+
+def test_no_values_pass_through_the_driver(cluster, job):
+    finished = python("-c", DRIVER, job / "source", job / "driver", cluster[0].scheduler.address)
+    assert finished.returncode == 0, finished.stderr
+    written = sum(map(len, contents(job / "driver").values()))
+    assert 0 < min(moved := list(map(int, finished.stdout.split()))) <= sum(moved) < written / 20
+
+
 @pytest.mark.parametrize("on_dask", [False, True])
 def test_a_workers_error_is_our_one_message(cluster, file, tmp_path, on_dask):
     source = file("bad", "1 1:2\n1 2:x\n")
