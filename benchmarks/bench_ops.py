@@ -168,8 +168,10 @@ for size, label in (
         elif name in MAIN:
             contest(f"`{name}`, {label}", *case, True, is_bound, modes=["`tf.function`"])
 
-factors = [rng.integers(P, size=shape) for shape in ((256, 784), (784, 128))]
-contest("`matmul`, 256×784×128", factors, field.matmul, *[lambda a, b: a @ b % P] * 2)
+for rows, terms, columns in ((100, 100, 100), (256, 784, 128)):
+    factors = [rng.integers(P, size=shape) for shape in ((rows, terms), (terms, columns))]
+    work = f"`matmul`, {rows}×{terms}×{columns}"
+    contest(work, factors, field.matmul, *[lambda a, b: a @ b % P] * 2, large=rows > 100)
 
 ring = topology.mixing_matrix(topology.ring(2000, sparse=True))
 contest(

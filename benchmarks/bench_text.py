@@ -28,4 +28,4 @@ for name, numbers, texts in (("100 numbers", 100, 0), ("8 numbers and 6 texts", 
 
 path = generated.epsilon(folder / "rows", 100_000)
 one, two = (ours("epsilon", path, "taskset", "--cpu-list", cores) for cores in ("0", "0,1"))
-compare("3 GB of Epsilon on two cores", two, {"one core": one}, target=1.6, repeats=1, warm=False)
+compare("3 GB of Epsilon on two cores", two, {"one core": one}, target=1.6, repeats=2, warm=False)

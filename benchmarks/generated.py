@@ -1,6 +1,7 @@
 """Large sources, made by repeating a few megabytes of random rows."""
 
 import bz2
+import os
 
 import numpy as np
 
@@ -10,6 +11,7 @@ def _repeated(path, text, times, header=b""):
         file.write(header)
         for _ in range(times):
             file.write(text)
+    os.sync()  # Or the first contender would wait for its source to reach the disk.
     return path
 
 

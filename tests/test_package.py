@@ -15,6 +15,10 @@ NEVER = {
     "records": {"tensorflow", "tensorflow_datasets", "keras", "apache_beam", "fedtf.pipelines"},
     "pipelines": {"tensorflow", "keras", "fedtf.reader", "fedtf.ops"},
     "fedtf": {"apache_beam"},
+    **{
+        f"pipelines/{name}": {"apache_beam"}
+        for name in ("sources", "planning", "partitioners", "steps")
+    },
 }
 
 

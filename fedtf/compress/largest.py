@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fedtf.ops.calls import is_under_xla
 from fedtf.ops.folds import running_totals
 from fedtf.ops.fused import fused
 from fedtf.ops.shapes import dimensions
@@ -22,7 +23,7 @@ def largest(rows: tf.Tensor, k: Any, k_for: Callable[[Any], Any]) -> tf.Tensor:
     size = rows.shape[-1]
     is_short = size is None or size < _LONG_ROW or 4 * k > size
     # XLA has no use for the shortcut, whose shapes depend on the values.
-    if is_short or tf.__internal__.get_enclosing_xla_context():
+    if is_short or is_under_xla():
         return tf.math.top_k(_magnitudes(rows), k, sorted=False).indices
     of_row = functools.partial(_largest_of_long, k_for)
     if rows.shape[:2] == [1, 1]:

@@ -25,6 +25,10 @@ def replayed(
     return function(*constants, *tensors)
 
 
+def is_under_xla() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def specs_of(tensors: Sequence[tf.Tensor]) -> Specs:
     return tuple((tuple(tensor.shape), tensor.dtype) for tensor in tensors)
 
