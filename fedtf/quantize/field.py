@@ -76,8 +76,8 @@ class Field(Quantizer):
         if isinstance(v, list | tuple) and any(map(is_nest, v)):
             return map_leaves(lambda _, *parts: self.sum(tf.stack(parts), axis, keepdims), *v)
         v = integers(as_tensor(v))
-        axes = range(v.shape.rank) if axis is None else np.ravel(axis).tolist()
-        total, valid = replayed(Field._sum, (self, tuple(axes), keepdims), [v])
+        axes = None if axis is None else tuple(np.ravel(axis).tolist())
+        total, valid = replayed(Field._sum, (self, axes, keepdims), [v])
         return checked(total, valid, self._foreign)
 
     def matmul(
@@ -205,14 +205,14 @@ class Field(Quantizer):
         lanes = range(1 + math.ceil(self.prime.bit_length() / 32))
         return self._from_words(*(randomness.words(key, tf.size(blank), lane) for lane in lanes))
 
-    def _sum(self, axes: tuple[int, ...], keepdims: bool, v: tf.Tensor) -> Checked:
-        if axes and v.shape.is_fully_defined() and is_long(v):
-            axis = max(axes, key=lambda axis: v.shape[axis])
+    def _sum(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
+        if axes != () and v.shape.is_fully_defined() and is_long(v):
+            axis = max(axes or range(v.shape.rank), key=lambda axis: v.shape[axis])
             if v.shape[axis] >= 8 and is_common(Field._folded, (self, axis), [v]):
                 v = compiled(Field._folded, (self, axis), [v])
         return fused_if_long(Field._added, (self, axes, keepdims), [v])
 
-    def _added(self, axes: tuple[int, ...], keepdims: bool, v: tf.Tensor) -> Checked:
+    def _added(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
         # Limbs narrow enough for an int64 to hold the sum of all that any memory could.
         width = 62 - (v.shape.num_elements() or 2**36).bit_length()
         limbs = _limbs(v, width, math.ceil(self.prime.bit_length() / width))

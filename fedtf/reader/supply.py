@@ -96,9 +96,8 @@ class Supply:
         if self.parser.quantize and self.schema.dtype == "uint8":
             shift, by = found or (0, 1)
             reach = np.max(np.maximum(np.abs(shift), np.abs(255 - shift)) / by, initial=1)
-            bound = (
-                min(self.parser.quantize.largest, QUICK_LIMIT) - 1
-            ) / 2**self.parser.quantize.bits
+            largest = min(self.parser.quantize.largest, QUICK_LIMIT)
+            bound = (largest - 1) / 2**self.parser.quantize.bits
             parsing = replace(parsing, may_overflow=bool(reach * 1.001 > bound))
         if found is None:
             return parsing, None

@@ -142,6 +142,11 @@ def test_long_sums_agree_with_big_integers(p, axis):
     assert ints(Field(p).sum(v, axis)) == np.array(v.astype(object).sum(axis) % p).tolist()
 
 
+def test_a_sum_needs_no_known_rank():
+    total = tf.function(Field(7).sum, input_signature=[tf.TensorSpec(None, tf.int64)])
+    assert ints(total(np.full((3, 5), 4))) == 60 % 7
+
+
 @pytest.mark.parametrize("place", [0, 77_777, -1])
 @pytest.mark.parametrize("bad", [-1, 2**26 - 5, 2**32 + 1])
 def test_one_foreign_value_in_a_long_tensor_is_found(place, bad):
