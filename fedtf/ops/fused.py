@@ -72,9 +72,10 @@ def is_common(
 ) -> bool:
     """Whether these shapes are among the few of their size that the kernel is compiled for."""
     sizes = [tensor.shape.num_elements() for tensor in tensors]
+    if None in sizes or max(sizes) <= _SMALLEST:
+        return False
     shapes = tuple(tuple(tensor.shape) for tensor in tensors)
-    is_large = None not in sizes and max(sizes) > _SMALLEST
-    return is_large and _earns_compiling((kernel, constants), sum(sizes), shapes)
+    return _earns_compiling((kernel, constants), sum(sizes), shapes)
 
 
 def _ceiling(size: int) -> int:

@@ -80,7 +80,7 @@ def _read(
     # One file after another, so that a row's number is its place in the split.
     config = tensorflow_datasets.ReadConfig(interleave_cycle_length=1, try_autocache=False)
     if step > _MANY_ROWS:  # Handing a short row to a thread takes longer than decoding it.
-        config.num_parallel_calls_for_decode = config.num_parallel_calls_for_interleave_files = None
+        config.num_parallel_calls_for_decode = None
     rows = builder.as_dataset(split=split, read_config=config, shuffle_files=False)
     wanted = rows.map(lambda row: {key: row[key] for key in (x, y, *owners)})
     for index, batch in enumerate(wanted.batch(step).as_numpy_iterator()):
