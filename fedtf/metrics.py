@@ -51,8 +51,8 @@ def _counted(
 
 def _argmax(outputs: tf.Tensor) -> tf.Tensor:
     """The first of the largest columns, or −1 for a row with NaN."""
-    is_large = is_long(outputs) and is_common(_argmax_by_column, (), [outputs])
-    if is_large and outputs.shape[-1] <= _FEW_COLUMNS:
+    is_narrow = (outputs.shape[-1] or 0) <= _FEW_COLUMNS
+    if is_narrow and is_long(outputs) and is_common(_argmax_by_column, (), [outputs]):
         return compiled(_argmax_by_column, (), [outputs])
     has_nan = tf.reduce_any(tf.math.is_nan(outputs), -1)
     return tf.where(has_nan, -1, tf.argmax(outputs, -1, tf.int32))

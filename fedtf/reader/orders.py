@@ -14,7 +14,7 @@ from fedtf.reader import loading
 from fedtf.reader.cache import Table
 from fedtf.reader.loading import Pieces
 from fedtf.reader.parsing import Parsing, Picked, Scaling
-from fedtf.reader.tfdata import ENDLESS, inline_map
+from fedtf.reader.tfdata import ENDLESS, inline_map, with_length
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -218,8 +218,8 @@ def _batched(batching: Batching, bulks: Dataset, at: Progress) -> Dataset:
     if batching.bulk == 1:
         return ready(bulks, at)
     batches = bulks.prefetch(1).rebatch(batching.size, batching.drop_remainder)
-    return batches.apply(tf.data.experimental.assert_cardinality(at.steps))
+    return with_length(batches, at.steps)
 
 
 def ready(dataset: Dataset, at: Progress, ahead: int = 2) -> Dataset:
-    return dataset.apply(tf.data.experimental.assert_cardinality(at.steps)).prefetch(ahead)
+    return with_length(dataset, at.steps).prefetch(ahead)

@@ -199,7 +199,7 @@ def in_turn(streams: list[Dataset], steps: int | None) -> Dataset:
         return streams[0]
     turns = Dataset.choose_from_datasets(streams, Dataset.range(len(streams)).repeat(steps))
     count = tf.data.INFINITE_CARDINALITY if steps is None else steps * len(streams)
-    return turns.apply(tf.data.experimental.assert_cardinality(count))
+    return tfdata.with_length(turns, count)
 
 
 def placed(stream: Dataset, device: str) -> Dataset:

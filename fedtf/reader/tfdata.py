@@ -44,6 +44,11 @@ class _InlineMap(dataset_ops.UnaryDataset):
         return self._function.output_structure
 
 
+def with_length(dataset: tf.data.Dataset, length: Any) -> tf.data.Dataset:
+    """The dataset, with a cardinality that TensorFlow could not work out."""
+    return dataset.apply(tf.data.experimental.assert_cardinality(length))
+
+
 def build(builder: Callable[..., tf.data.Dataset], constants: Hashable, *tensors: Any) -> Any:
     """`builder(constants, *tensors)`, traced once for all views that share the constants."""
     specs = tuple(
