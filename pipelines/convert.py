@@ -12,6 +12,7 @@ from fedtf.pipelines.job.graph import Job
 from fedtf.pipelines.job.runners import Runner
 from fedtf.pipelines.options import Names, Selection, UserArray, Values, flag, name_list, user_array
 from fedtf.pipelines.planning.plan import Recipe
+from fedtf.pipelines.sources.arrays import from_python
 from fedtf.pipelines.sources.base import Request
 from fedtf.pipelines.sources.files import Files
 from fedtf.pipelines.steps.planning import Planning
@@ -102,7 +103,9 @@ def convert(
     runner.check_output(path)
     dry_build = nullcontext(Build(path, path / "_scratch"))
     with dry_build if runner.is_dry_run else building(path, overwrite) as build:
-        files = Files(build.scratch, runner.is_local or not storage.is_remote(path))
+        files = Files(
+            build.scratch, runner.is_local or not storage.is_remote(path), runner.in_process
+        )
         opened = kind.open(
             Request(
                 name=name,
@@ -132,7 +135,7 @@ def convert(
 
 def _kind(dataset: str | Mapping[str, Any]) -> tuple[str, sources.Kind]:
     if isinstance(dataset, Mapping):
-        return "arrays", sources.Kind(partial(sources.arrays.from_python, dataset), ("task",))
+        return "arrays", sources.Kind(partial(from_python, dataset), ("task",))
     if not isinstance(dataset, str):
         raise FedtfError('Give a dataset\'s name, or arrays as {"train": (x, y), "test": (x, y)}.')
     if dataset.startswith("tfds:"):

@@ -9,7 +9,7 @@ from typing import Any
 import apache_beam as beam
 
 from fedtf.pipelines.job.supervisor import Supervised
-from fedtf.pipelines.steps import exchange, writing
+from fedtf.pipelines.steps import exchange, picking, writing
 from fedtf.pipelines.steps.planning import Planning
 
 # DaskRunner keeps the number of partitions that it starts with, so even one file starts several.
@@ -36,7 +36,9 @@ class Job:
             | self._step("Plan", self.planning)
             | "SpreadBlocks" >> beam.GroupByKey()
         )
-        if on_one_machine:
+        if lent := reading.scanner.source.lent:
+            written = routings | self._step("Pick", picking.write, lent, scratch, folder)
+        elif on_one_machine:
             written = (
                 routings
                 | self._step("Spill", exchange.spill, scratch)

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import difflib
+import functools
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,12 @@ from fedtf.records import storage
 _MOST_THREADS = 8
 
 
+class _Options(PipelineOptions):
+    """Beam parses the options anew for each view, and asks for a hundred while it builds a job."""
+
+    view_as: Any = functools.lru_cache(maxsize=16)(PipelineOptions.view_as)
+
+
 class Runner:
     def __init__(self, words: Sequence[str]) -> None:
         self._words = list(words)
@@ -40,6 +47,10 @@ class Runner:
     @property
     def is_local(self) -> bool:
         return self._kind in ("direct", "fnapi")
+
+    @property
+    def in_process(self) -> bool:
+        return self.is_local and self._given.get("direct_running_mode") != "multi_processing"
 
     def check_output(self, out: Path) -> None:
         if self._kind == "dataflow" and not storage.is_remote(out):
@@ -63,7 +74,7 @@ class Runner:
             # Beam warns that its in-memory mode runs one bundle at a time, which is not so.
             _silenced("apache_beam.runners.portability"),
         ):
-            options = PipelineOptions(self._words, **self._defaults(job, Path(temporary)))
+            options = _Options(self._words, **self._defaults(job, Path(temporary)))
             try:
                 pipeline = beam.Pipeline(self._runner, options)
             except ValueError as error:

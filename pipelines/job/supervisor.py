@@ -16,7 +16,7 @@ from fedtf.terminal import progress
 # Runners wrap or flatten exceptions as they like, but all of them pass on the text.
 _WRAPPED = re.compile(r"fedtf-error<([\w%.~/-]*)>")
 # The step whose outputs are each step's tasks. The rest are counted in the rows of the scan.
-_FED_BY = {"Spill": "Plan", "Write": "ListBuckets"}
+_FED_BY = {"Spill": "Plan", "Write": "ListBuckets", "Pick": "Plan"}
 
 # Beam would log our error, in its wrapping and with a traceback, before we raise it plainly.
 logging.getLogger("apache_beam.runners.common").addFilter(
@@ -41,7 +41,7 @@ class _Watch:
             self._running += 1
             if step != self._step and step in _FED_BY and not self.stopped:
                 self._step, self.bar.unit, self.bar.unit_scale = step, " blocks", False
-                self.bar.set_description("Exchange" if step == "Spill" else step, refresh=False)
+                self.bar.set_description("Exchange" if step == "Spill" else "Write", refresh=False)
                 self.bar.reset(self._outputs.get(_FED_BY[step]))
         try:
             yield

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fedtf.pipelines.sources import arrays, csv, libsvm, named, tfds
+from fedtf.pipelines.sources import csv, libsvm, named, npz, tfds
 from fedtf.pipelines.sources.base import Request, Source
 
 
@@ -24,7 +24,7 @@ SOURCES = {
     "digits": Kind(named.digits),
     "csv": Kind(csv.csv, ("label", "task", "drop", "categorical", "decimal", "letter_case")),
     "libsvm": Kind(libsvm.libsvm, ("task",)),
-    "npz": Kind(arrays.npz, ("label", "task")),
+    "npz": Kind(npz.npz, ("label", "task")),
     "tfds:NAME": Kind(tfds.tfds, ("label", "task")),
 }
 

@@ -1,155 +1,82 @@
-"""NumPy's .npz files, and arrays from Python, which reach the workers as one."""
+"""Arrays, data frames and sparse matrices from Python."""
 
-import math
-import re
-import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 
 from fedtf.errors import FedtfError, unknown
 from fedtf.pipelines import limits
 from fedtf.pipelines.columns import column_of
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
-from fedtf.pipelines.sources.files import SourceFile, matching
+from fedtf.pipelines.sources.given import Given, Lent, Saved
 from fedtf.records.schema import SPLITS
-
-_SPLIT_WORDS = {"train": "train", "validation": "val|valid|validation", "test": "test"}
-_VALUES, _LABELS = "x|data|images?|features|arr_0", "y|labels?|targets?|arr_1"
-
-
-def npz(request: Request) -> Source:
-    if request.location is None:
-        raise FedtfError("npz needs --source: a file with x_train and y_train, or x and y.")
-    parts = []
-    for split, location in (("train", request.location), ("test", request.test_location)):
-        if location:
-            listing = request.files.list(location)
-            listing = matching(listing, r"\.npz$") if len(listing) > 1 else listing
-            if len(listing) != 1:
-                raise FedtfError(f"{location} has {len(listing)} .npz files. Name one.")
-            parts += npz_parts(request, request.files.use(listing[0]), split)
-    return Source(parts=parts)
 
 
 def from_python(arrays: Mapping[str, Any], request: Request) -> Source:
     if "train" not in arrays:
         raise FedtfError('Arrays are given as {"train": (x, y), "test": (x, y)}.')
-    members, headers = {}, set()
     for split, pair in arrays.items():
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise FedtfError(f"{split!r} must be a pair of arrays, (x, y).")
-        x, y = pair
-        if hasattr(x, "columns"):
-            headers.add(tuple(map(str, x.columns)))
-        members[f"x_{split}"] = _as_array(x.toarray() if hasattr(x, "toarray") else x, split)
-        members[f"y_{split}"] = _as_array(y, split)
+    headers = {tuple(map(str, x.columns)) for x, _ in arrays.values() if hasattr(x, "columns")}
     if len(headers) > 1:
         raise FedtfError("The splits' data frames must have the same columns, in the same order.")
-    file = request.files.create("arrays", lambda out: np.savez(out, allow_pickle=False, **members))
+
+    # A mapped file may be larger than memory, so its rows must not be picked at random.
+    is_mapped = any(isinstance(x, np.memmap) for x, _ in arrays.values())
+    in_place = request.files.workers_share_memory and not is_mapped
+    give: Any = Lent if in_place else partial(Saved, files=request.files)
+    parts, values = [], {}
+    for split in (split for split in SPLITS if split in arrays):
+        names = f"x_{split}", f"y_{split}"
+        x, y = (give(name, _as_array(given, name)) for name, given in zip(names, arrays[split]))
+        check_rows(x, [y])
+        request.files.used += [x, y]
+        step, values[split] = rows_per_block(x.row_bytes), x
+        parts.append(Part(split, partial(_read, x, y, step), -(-x.rows // step)))
     return Source(
-        parts=npz_parts(request, request.files.use(file), "train"),
+        parts=parts,
         schema={"column_names": headers.pop()} if headers else {},
+        lent=values if in_place else {},
     )
 
 
-def _as_array(given: Any, split: str) -> np.ndarray:
-    try:
-        array = np.asarray(given)
-    except ValueError:
-        raise FedtfError(f"The rows of {split!r} must all have one shape.") from None
-    if array.dtype != object:
-        return array
-    absent = np.frompyfunc(lambda cell: cell is None or str(cell) in ("nan", "<NA>"), 1, 1)
-    is_text = any(isinstance(cell, str) for cell in array.flat)
-    cells = np.where(absent(array).astype(bool), "" if is_text else np.nan, array).tolist()
-    return np.array(cells, str if is_text else None)
-
-
-def npz_parts(request: Request, file: SourceFile, unmarked_split: str) -> list[Part]:
-    """Arrays are named as `x_train`, `train_images` or, in a file of one split, `x`."""
-    with _opened(file) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist()]
-
-    def member(role: str, split: str | None) -> str | None:
-        word = _SPLIT_WORDS.get(split or "")
-        pattern = f"({role})_?({word})|({word})_?({role})" if word else role
-        return next((name for name in names if re.fullmatch(pattern, name, re.I)), None)
-
-    parts = []
-    label_role = re.escape(request.values.label) if request.values.label else _LABELS
-    marked: list[str | None] = [split for split in SPLITS if member(_VALUES, split)]
-    for split in marked or [None]:
-        x, y = member(_VALUES, split), member(label_role, split)
-        if not (x and y):
+def check_rows(values: Any, columns: Sequence[Any]) -> None:
+    """Each has a `name`, a `dtype`, a number of `rows`, and a row's `shape` and `row_bytes`."""
+    if values.dtype.kind not in "biuf":
+        raise FedtfError(f"{values.name} must hold real numbers. Convert text as csv.")
+    for array in (values, *columns):
+        if array.row_bytes > limits.ROW_BYTES:
+            raise FedtfError(f"{array.name} has rows past the limit of 64 MiB.")
+    for column in columns:
+        if column.rows != values.rows or set(column.shape) - {1}:
             raise FedtfError(
-                f"{file} needs arrays named x_train and y_train, or x and y; --label names another "
-                f"array of labels. It has: {', '.join(names)}."
+                f"{column.name} must have one value for each of {values.rows:,} rows, and has "
+                f"the shape {(column.rows, *column.shape)}. For one-hot labels, take argmax."
             )
-        found = {key: member(re.escape(key), split) for key in request.owner_columns}
-        keys = {key: name for key, name in found.items() if name}
-        parts.append(Part(split or unmarked_split, partial(_read, file, x, y, keys)))
-    return parts
 
 
-@contextmanager
-def _opened(file: SourceFile) -> Iterator[zipfile.ZipFile]:
-    with file.open() as stream, zipfile.ZipFile(stream) as archive:
-        yield archive
+def _as_array(given: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
+    except ValueError:
+        raise FedtfError(f"The rows of {name} must all have one shape.") from None
+    if array.ndim and array.dtype.hasobject:
+        absent = np.frompyfunc(lambda cell: cell is None or str(cell) in ("nan", "<NA>"), 1, 1)
+        array = array.astype(object)
+        is_text = any(isinstance(cell, str) for cell in array.flat)
+        cells = np.where(absent(array).astype(bool), "" if is_text else np.nan, array).tolist()
+        array = np.array(cells, str if is_text else None)
+    if not array.ndim or array.dtype.hasobject:
+        raise FedtfError(f"{name} must be an array of rows, of numbers or text.")
+    return array
 
 
-def _read(file: SourceFile, x: str, y: str, keys: dict[str, str], _: int) -> Iterator[Block]:
-    with _opened(file) as archive:
-        values, *others = (
-            _Array(archive.open(f"{name}.npy"), f"{name} in {file}")
-            for name in (x, y, *keys.values())
-        )
-        if values.dtype.kind not in "biuf":
-            raise FedtfError(f"{values.name} must hold real numbers. Convert text as csv.")
-        for other in others:
-            if other.rows != values.rows or math.prod(other.shape) != 1:
-                raise FedtfError(
-                    f"{other.name} must have one value for each of {values.rows:,} rows, and has "
-                    f"the shape {(other.rows, *other.shape)}. For one-hot labels, take argmax."
-                )
-        step = rows_per_block(values.row_bytes)
-        for first in range(0, values.rows, step):
-            labels, *columns = (column_of(other.take(step).ravel()) for other in others)
-            place = row_places(values.name, first)
-            yield Block(values.take(step), labels, place, dict(zip(keys, columns)))
-
-
-class _Array:
-    """Reads a .npy stream a few rows at a time."""
-
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        self.name, self._stream, self._taken = name, stream, 0
-        try:
-            is_short = npy.read_magic(stream) == (1, 0)
-            header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
-            (self.rows, *self.shape), by_column, self.dtype = header(stream)
-        except ValueError as error:
-            raise FedtfError(f"{name} is not an array of rows: {error}.") from None
-        if self.dtype.hasobject:
-            raise FedtfError(f"{name} is pickled, and we run no code. Save numbers or strings.")
-        self.row_bytes = math.prod(self.shape) * self.dtype.itemsize
-        if self.row_bytes > limits.ROW_BYTES:
-            raise FedtfError(f"{name} has rows past the limit of 64 MiB.")
-        self._whole = self._next(self.rows, "F") if by_column else None
-
-    def take(self, rows: int) -> np.ndarray:
-        first, rows = self._taken, min(rows, self.rows - self._taken)
-        self._taken += rows
-        return self._next(rows, "C") if self._whole is None else self._whole[first : first + rows]
-
-    def _next(self, rows: int, order: Any) -> np.ndarray:
-        content = self._stream.read(rows * self.row_bytes)
-        if len(content) < rows * self.row_bytes:
-            raise FedtfError(f"{self.name} ends before the {self.rows:,} rows of its header.")
-        return np.ndarray((rows, *self.shape), self.dtype, content, order=order)
+def _read(x: Given, y: Given, step: int, piece: int) -> Iterator[Block]:
+    first = piece * step
+    labels = column_of(y.between(first, first + step).ravel())
+    yield Block(x.between(first, first + step), labels, row_places(x.name, first))

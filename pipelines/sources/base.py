@@ -67,6 +67,8 @@ class Source:
     vouched: frozenset[int] = frozenset()
     notes: tuple[str, ...] = ()
     needs_tensorflow: bool = False
+    # Each split's values, if workers can `take` any rows of them. They are then never staged.
+    lent: dict[str, Any] = field(default_factory=dict)
 
 
 def numbered_classes(count: int) -> tuple[str, ...]:

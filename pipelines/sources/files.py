@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import fsspec
 import indexed_bzip2
@@ -38,6 +38,19 @@ _UNPACKING_ERRORS: tuple[Any, ...] = (
     *(EOFError, RuntimeError, igzip.BadGzipFile, isal_zlib.error, zlib.error, lzma.LZMAError),
     *(tarfile.TarError, zipfile.BadZipFile),
 )
+
+
+class Checksummed(Protocol):
+    """What the recipe records: a file, or an array from Python."""
+
+    @property
+    def basename(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def stretches(self) -> int: ...
+    def digest(self, stretch: int) -> str: ...
+    def check_unchanged(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -110,8 +123,9 @@ class SourceFile:
 class Files:
     """The files of one job. What workers could not otherwise reach is copied to `scratch`."""
 
-    def __init__(self, scratch: Path, workers_share_disk: bool) -> None:
-        self.used: list[SourceFile] = []
+    def __init__(self, scratch: Path, workers_share_disk: bool, workers_share_memory: bool) -> None:
+        self.used: list[Checksummed] = []
+        self.workers_share_memory = workers_share_memory
         self._scratch = scratch
         self._workers_share_disk = workers_share_disk
         self.copies: list[Path] = []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedtf.errors import FedtfError, unknown
-from fedtf.pipelines.sources import adult, arrays, images, lupa, tfds
+from fedtf.pipelines.sources import adult, images, lupa, npz, tfds
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, numbered_classes, row_places
 from fedtf.pipelines.sources.files import SourceFile
 from fedtf.pipelines.sources.libsvm import Libsvm
@@ -34,7 +34,7 @@ def _keras_npz(search: Search) -> Source | None:
     file = search.one(r"(fashion.)?mnist\.npz")
     if file is None:
         return None
-    return Source(parts=arrays.npz_parts(search.request, search.request.files.use(file), "train"))
+    return Source(parts=npz.npz_parts(search.request, search.request.files.use(file), "train"))
 
 
 def _prepared_by_tfds(search: Search) -> Source | None:

@@ -42,7 +42,7 @@ def spill_file(scratch: Path, bucket: int) -> Path:
 def _by_bucket(scratch: Path, routing: Routing) -> Iterator[tuple[int, np.ndarray]]:
     """A block's rows as bytes, by bucket."""
     outline = outline_in(scratch)
-    read = routing.block.reader(scratch, outline.schema.size, outline.schema.dtype)
+    staged = routing.block.read(scratch)
     used = np.flatnonzero(routing.positions >= 0)
     buckets = np.searchsorted(outline.bucket_starts, routing.positions[used], "right") - 1
     order = stable_order(buckets)
@@ -52,7 +52,7 @@ def _by_bucket(scratch: Path, routing: Routing) -> Iterator[tuple[int, np.ndarra
         picks, entries = used[part], np.empty(len(part), outline.entry)
         for field in Routing._fields[1:]:
             entries[field] = getattr(routing, field)[picks]
-        entries["values"] = read(picks)
+        entries["values"] = routing.block.finished(staged.take(picks, 0), outline.schema)
         cuts = np.flatnonzero(np.diff(buckets[part], prepend=-1, append=-1)).tolist()
         for start, stop in pairwise(cuts):
             yield int(buckets[part[start]]), entries[start:stop].view(np.uint8)

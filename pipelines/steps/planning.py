@@ -4,6 +4,7 @@ import pickle
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines import partitioners
 from fedtf.pipelines.options import recorded
 from fedtf.pipelines.planning.plan import Plan, Recipe, plan
-from fedtf.pipelines.steps import unify
+from fedtf.pipelines.steps import picking, unify
 from fedtf.pipelines.steps.outline import Routing, outline_of, output_bytes
 from fedtf.pipelines.steps.reading import Digest, Reading
 from fedtf.pipelines.steps.scan import Scanned
@@ -32,7 +33,7 @@ class Planning:
     reading: Reading
     recipe: Recipe
 
-    def __call__(self, _: int, found: Iterable[Scanned | Digest]) -> Iterator[tuple[int, Routing]]:
+    def __call__(self, _: int, found: Iterable[Scanned | Digest]) -> Iterator[tuple[int, Any]]:
         self.reading.check_unchanged()
         scanner, by_id = self.reading.scanner, {item.id: item for item in found}
         in_order = [by_id[key] for key in sorted(by_id)]
@@ -43,18 +44,16 @@ class Planning:
         spans = [slice(*ends) for ends in pairwise(offsets([len(b.labels) for b in blocks]))]
         notes = [*scanner.source.notes, *_dropped_rows(blocks)]
 
-        has_gaps = any(block.gaps for block in blocks)
+        lent, has_gaps = scanner.source.lent, any(block.gaps for block in blocks)
         if has_gaps or (schema.categories and len(planned.client_sizes) > 1):
-            values = (
-                block.reader(scanner.scratch, schema.size, schema.dtype)(
-                    np.arange(s.stop - s.start)
-                )
-                for block, s in zip(staged, spans)
+            rows = (
+                lent[block.split].take(planned.pool.rows[span])
+                if lent
+                else own.read(scanner.scratch).copy()
+                for block, own, span in zip(blocks, staged, spans)
             )
+            values = map(partial(unify.Staged.finished, schema=schema), staged, rows)
             learnt = survey(zip(values, (planned.splits[s] for s in spans)), schema, has_gaps)
-            staged = [
-                replace(s, fills=learnt.fills) if b.gaps else s for s, b in zip(staged, blocks)
-            ]
             schema = replace(schema, fills=tuple(learnt.fills.tolist()) if has_gaps else None)
             notes += learnt.notes
 
@@ -65,8 +64,11 @@ class Planning:
         ending = (recipe, planned.client_names, planned.client_sizes, planned.label_counts)
         for name, content in (("outline", outline), ("ending", ending)):
             storage.replace(scanner.scratch / name, pickle.dumps(content))
-        for index, (block, span) in enumerate(zip(staged, spans)):
-            yield index, Routing(block, *(whole[span] for whole in wholes))
+        if lent:
+            return picking.by_bucket(outline, planned)
+        return enumerate(
+            Routing(own, *(w[span] for w in wholes)) for own, span in zip(staged, spans)
+        )
 
     def _recipe(self, digests: list[Digest], notes: list[str]) -> dict[str, Any]:
         """How the dataset was made. It holds no path or time, so that it is the same anywhere."""

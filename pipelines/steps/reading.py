@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedtf.errors import FedtfError
-from fedtf.pipelines.sources.files import SourceFile
+from fedtf.pipelines.sources.files import Checksummed
 from fedtf.pipelines.steps.scan import Scanned, Scanner
 from fedtf.records.dataset import offsets
 
@@ -20,7 +20,7 @@ class Digest(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     scanner: Scanner
-    files: list[SourceFile]
+    files: list[Checksummed]
 
     @property
     def tasks(self) -> np.ndarray:

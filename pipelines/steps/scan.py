@@ -81,7 +81,8 @@ class Scanner:
             values[:, list(large)] = np.transpose(list(large.values()))
         else:
             values = self._typed(values, block, gaps)
-        storage.write(staged_path(self.scratch, block_id), np.ascontiguousarray(values).ravel())
+        if not self.source.lent:
+            storage.write(staged_path(self.scratch, block_id), np.ascontiguousarray(values).ravel())
         return Scanned(
             id=block_id,
             split=self.source.parts[block_id[0]].split,

@@ -1,6 +1,6 @@
 """Joins what the scan found, block by block, into one pool of rows and one schema."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -132,28 +132,29 @@ class Staged:
     left_margin: int
     # For each text column, the schema's code for each of the block's own.
     codes: dict[int, np.ndarray]
-    # What each column's missing values become, if the block has any.
-    fills: np.ndarray | None = None
+    has_gaps: bool
 
-    def reader(self, scratch: Path, size: int, dtype: str) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from rows of the block to their values, `size` wide."""
-        staged = read_staged(scratch, self.id, self.dtype, self.shape)
+    def read(self, scratch: Path) -> np.ndarray:
+        return read_staged(scratch, self.id, self.dtype, self.shape)
 
-        def read(rows: np.ndarray) -> np.ndarray:
-            own = staged.take(rows, 0)
-            values = own.astype(dtype, copy=False)
-            for at, codes in self.codes.items():
-                # `fmin` makes a missing value the last code, which keeps it missing.
-                places = np.fmin(own[:, at], np.float64(len(codes))).astype(np.intp)
-                values[:, at] = np.append(codes, np.nan)[places]
-            if values.shape[1] < size:
-                right_margin = size - self.left_margin - values.shape[1]
-                values = np.pad(values, [(0, 0), (self.left_margin, right_margin)])
-            if self.fills is not None:
-                np.copyto(values, self.fills, where=np.isnan(values), casting="same_kind")
-            return values
+    def finished(self, own: np.ndarray, schema: Schema) -> np.ndarray:
+        """Some of the block's rows as the schema's values. It may change them in place."""
+        values = own.astype(schema.dtype, copy=False)
+        for at, codes in self.codes.items():
+            # `fmin` makes a missing value the last code, which keeps it missing.
+            places = np.fmin(own[:, at], np.float64(len(codes))).astype(np.intp)
+            values[:, at] = np.append(codes, np.nan)[places]
+        if values.shape[1] < schema.size:
+            right_margin = schema.size - self.left_margin - values.shape[1]
+            values = np.pad(values, [(0, 0), (self.left_margin, right_margin)])
+        return filled(values, schema) if self.has_gaps else values
 
-        return read
+
+def filled(values: np.ndarray, schema: Schema) -> np.ndarray:
+    """In place, once the schema has learnt what missing values become."""
+    if schema.fills:
+        np.copyto(values, schema.fills, where=np.isnan(values), casting="same_kind")
+    return values
 
 
 def staged_blocks(blocks: Sequence[Scanned], schema: Schema) -> list[Staged]:
@@ -166,6 +167,7 @@ def staged_blocks(blocks: Sequence[Scanned], schema: Schema) -> list[Staged]:
             block.shape,
             (block.first_index or 0) - first,
             {at: columns.positions(names, within[at]) for at, names in block.categories.items()},
+            bool(block.gaps),
         )
         for block in blocks
     ]

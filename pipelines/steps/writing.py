@@ -2,15 +2,16 @@
 
 import operator
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
+from itertools import pairwise, starmap
 from pathlib import Path
 
 import numpy as np
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.steps.exchange import spill_file
-from fedtf.pipelines.steps.outline import outline_in
+from fedtf.pipelines.steps.outline import Outline, outline_in
 from fedtf.records import writer
 from fedtf.records.dataset import offsets
 from fedtf.records.schema import Rows
@@ -23,25 +24,37 @@ def write(
 ) -> Iterator[tuple[int, Written]]:
     """One bucket's files, from its rows in any order, each there at least once."""
     outline, content = outline_in(scratch), b"".join(parts)
-    bucket, schema = outline.buckets[index], outline.schema
+    bucket = outline.buckets[index]
     entries = np.frombuffer(content, outline.entry, len(content) // outline.entry.itemsize)
-    ends = offsets([rows for _, rows in bucket.files])
-    order = np.full(ends[-1], -1)
+    order = np.full(sum(rows for _, rows in bucket.files), -1)
     order[entries["positions"].astype(np.int64) - bucket.start] = np.arange(len(entries))
     if (order < 0).any():
         raise FedtfError(
             f"The runner lost rows on their way to {bucket.files[0][0]}. Run it again."
         )
 
-    def file(name: str, picks: np.ndarray) -> writer.Written:
+    def rows(span: slice) -> tuple[np.ndarray, ...]:
         # As bytes, since NumPy would copy a structured array field by field.
-        raw: np.ndarray = entries.view(np.uint8).reshape(len(entries), -1).take(picks, 0)
+        raw: np.ndarray = entries.view(np.uint8).reshape(len(entries), -1).take(order[span], 0)
         own = raw.view(entries.dtype)[:, 0]
-        clients = np.searchsorted(outline.client_starts[bucket.split], own["positions"], "right")
-        rows = Rows(own["values"], own["labels"], clients - 1, own["source_rows"])
-        return writer.write_file(folder, name, schema, rows)
+        return own["values"], own["labels"], own["source_rows"]
 
-    files = (file(name, own) for (name, _), own in zip(bucket.files, np.split(order, ends[1:-1])))
+    return write_bucket(outline, folder, index, rows)
+
+
+def write_bucket(
+    outline: Outline, folder: Path, index: int, rows: Callable[[slice], tuple[np.ndarray, ...]]
+) -> Iterator[tuple[int, Written]]:
+    """`rows` gives the values, labels and source rows of a span of the bucket."""
+    bucket = outline.buckets[index]
+    ends = offsets([size for _, size in bucket.files])
+    positions = bucket.start + np.arange(ends[-1])
+    clients = np.searchsorted(outline.client_starts[bucket.split], positions, "right") - 1
+    files = []
+    for (name, _), span in zip(bucket.files, starmap(slice, pairwise(ends))):
+        values, labels, source_rows = rows(span)
+        own = Rows(values, labels, clients[span], source_rows)
+        files.append(writer.write_file(folder, name, outline.schema, own))
     yield 0, (index, reduce(operator.add, files))
 
 

@@ -1,10 +1,18 @@
+import gc
+import hashlib
+import json
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from fedtf import FedtfError
-from support import stored
+from fedtf.pipelines.job.runners import Runner
+from support import contents, stored
 
 
 @pytest.mark.parametrize(
@@ -55,8 +63,56 @@ def test_an_npz_may_name_its_arrays_in_the_usual_ways_and_carry_owners(convert, 
         ({"train": ([[1]], [0]), "test": ([[1, 2]], [0])}, "shape"),
         ({"train": ([[1]], [0]), "dev": ([[1]], [0])}, "Choose from: train, validation, test"),
         ({"train": (np.ones((0, 2)), [])}, "no rows"),
+        ({"train": ([[1]], [{}])}, "y_train must be an array of rows"),
+        ({"train": (1, 1)}, "x_train must be an array of rows"),
     ],
 )
 def test_bad_arrays_say_why(convert, arrays, message):
     with pytest.raises(FedtfError, match=message):
         convert(arrays)
+
+
+@settings(max_examples=15, suppress_health_check=list(HealthCheck))
+@given(
+    shape=st.sampled_from([(), (1,), (5,), (3, 2)]),
+    dtype=st.sampled_from(["uint8", "uint32", "float32", ">f8"]),
+    options=st.sampled_from(
+        [{"test": 0.2}, {"missing": "drop", "limit": 30}, {"missing": "mean", "dtype": "float32"}]
+    ),
+    order=st.sampled_from("CF"),
+)
+def test_arrays_used_in_place_give_the_bytes_of_a_mapped_file_and_stay_unchanged(
+    convert, tmp_path, small_blocks, shape, dtype, options, order
+):
+    x = np.random.default_rng(0).uniform(0, 200, (120, *shape)).astype(dtype, order)[::2]
+    if "missing" in options and x.dtype.kind == "f":
+        x[[7, 41]] = np.nan
+    before, y = x.copy(), np.array(["b", "a", "c"] * 20)
+    np.save(tmp_path / "x.npy", x)
+    outs = [
+        convert({"train": (v[:50], y[:50]), "validation": (v[50:], y[50:])}, clients=3, **options)
+        for v in (x, np.load(tmp_path / "x.npy", mmap_mode="r"))
+    ]
+    assert contents(outs[0].path) == contents(outs[1].path)
+    np.testing.assert_array_equal(x, before)
+    found = stored(outs[0])
+    expected = x[found.rows].reshape(found.x.shape).astype(found.x.dtype)
+    means = np.nanmean(np.float64(x[:50]), 0).ravel()
+    np.testing.assert_allclose(found.x, np.where(np.isnan(expected), means, expected), rtol=1e-6)
+    assert np.array(found.schema.class_names)[found.y].tolist() == y[found.rows].tolist()
+
+
+def test_the_recipe_has_an_arrays_checksum_and_the_array_is_not_kept(convert):
+    x = np.arange(12.0).reshape(4, 3).copy()
+    expected, alive = hashlib.sha256(x.tobytes()).hexdigest(), weakref.ref(x)
+    out = convert({"train": (x, [0, 1, 0, 1])})
+    recipe = json.loads((out.path / "manifest.json").read_text())["recipe"]
+    assert recipe["sources"][0] == {"name": "x_train", "bytes": 96, "sha256": [expected]}
+    del x
+    gc.collect()
+    assert alive() is None
+
+
+def test_workers_in_other_processes_are_not_lent_arrays():
+    assert Runner([]).in_process
+    assert not Runner(["--direct_running_mode=multi_processing"]).in_process

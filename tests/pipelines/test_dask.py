@@ -8,7 +8,7 @@ from pathlib import Path
 import distributed
 import pytest
 
-from support import contents, libsvm_text, python
+from support import contents, images, libsvm_text, python
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,12 @@ def test_both_workers_work_and_write_the_local_bytes(cluster, job):
     assert (finished.returncode, finished.stderr) == (0, "")
     assert contents(job / "dask") == contents(job / "local")
     assert all(after - before[worker] > 1e6 for worker, after in client.run(written).items())
+
+
+def test_arrays_reach_a_clusters_workers(cluster, convert):
+    arrays = {"train": images(50), "test": images(9, seed=1)}
+    beam = ["--runner", "DaskRunner", "--dask_client_address", cluster[0].scheduler.address]
+    assert contents(convert(arrays, beam_options=beam).path) == contents(convert(arrays).path)
 
 
 DRIVER = """
