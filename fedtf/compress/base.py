@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from fedtf.compress.message import Bundle, Message
+from fedtf.compress.message import Bundle, Message, wrapped
 from fedtf.errors import FedtfError
-from fedtf.ops.calls import replayed
 from fedtf.ops.fused import fused_if_common
-from fedtf.ops.randomness import Seed, as_key, in_stream
+from fedtf.ops.nests import Group, grouped, packed_like, replayed_for_each
+from fedtf.ops.randomness import Seed, as_key
 from fedtf.ops.shapes import dimensions
-from fedtf.ops.tensors import as_tensor, is_nest, leaves, packed_like
+from fedtf.ops.tensors import as_tensor
 
 Payload = dict[str, tf.Tensor]
 
@@ -40,48 +40,33 @@ class Compressor:
         raise NotImplementedError
 
     def compress(self, x: Any, seed: Seed | None = None) -> Message | Bundle:
-        flat = leaves(x)
-        messages = [
-            payload and Message(payload, tuple(dimensions(leaf)), leaf.dtype)
-            for leaf, payload in zip(flat, self._each(Compressor._payload, flat, seed))
-        ]
-        if messages and messages[0] and not is_nest(x):
-            return messages[0]
-        return Bundle(tuple(messages), tf.nest.map_structure(lambda _: 0, x))
+        groups = grouped(x)
+        return wrapped(x, groups, self._each(Compressor._payload, groups, seed))
 
     def decompress(self, message: Message | Bundle) -> Any:
+        parts = message.messages if isinstance(message, Bundle) else (message,)
+        constants = [(self, *part.layout) if part else () for part in parts]
+        groups = [tuple(map(as_tensor, part.payload.values())) if part else None for part in parts]
+        restored = replayed_for_each(Compressor._restored, constants, groups)
         if isinstance(message, Bundle):
-            restored = [part and self.decompress(part) for part in message.messages]
             return tf.nest.pack_sequence_as(message.structure, restored)
-        constants = (self, tuple(message.payload), message.shape, message.dtype)
-        parts = [as_tensor(part) for part in message.payload.values()]
-        if any(isinstance(size, tf.Tensor) for size in message.shape):  # No key for a graph.
-            return Compressor._restored(*constants, *parts)
-        return replayed(Compressor._restored, constants, parts)
+        return restored[0]
 
     def __call__(self, x: Any, seed: Seed | None = None) -> Any:
         """What the receiver would get."""
-        return packed_like(x, self._each(Compressor._round_trip, leaves(x), seed))
+        return packed_like(x, self._each(Compressor._round_trip, grouped(x), seed))
 
-    def _each(self, step: Callable[..., Any], flat: list[Any], seed: Seed | None) -> list[Any]:
-        """`step` for every tensor. Eagerly, all of a model's become one call."""
-        places = tuple(place for place, leaf in enumerate(flat) if leaf is not None)
-        tensors = [flat[place] for place in places]
-        for x in tensors:
+    def _each(self, step: Callable[..., Any], groups: list[Group], seed: Seed | None) -> list[Any]:
+        """`step` for each group, whose first tensor is the one to compress."""
+        for x, *_ in filter(None, groups):
             if not x.dtype.is_floating:
                 raise FedtfError(f"Compressors take floats, not {x.dtype.name}.")
             if x.shape.rank is None or x.shape.rank < self.stacked:
                 raise FedtfError(f"{self} cannot take a tensor of the shape {x.shape}.")
         if self.is_random and seed is None:
             raise FedtfError(f"{type(self).__name__} is random, so it needs seed=.")
-        tensors += [as_key(seed)] if self.is_random else []
-        results = iter(places and replayed(Compressor._steps, (self, step, places), tensors))
-        return [None if leaf is None else next(results) for leaf in flat]
-
-    def _steps(self, step: Callable[..., Any], places: tuple[int, ...], *tensors: tf.Tensor) -> Any:
-        if not self.is_random:
-            return tuple(step(self, x) for x in tensors)
-        return tuple(step(self, x, in_stream(tensors[-1], n)) for n, x in zip(places, tensors))
+        key = as_key(seed) if self.is_random else None
+        return replayed_for_each(step, [(self,)] * len(groups), groups, key)
 
     def _payload(self, x: tf.Tensor, key: tf.Tensor | None = None) -> Payload:
         if self.stacked:
@@ -103,7 +88,9 @@ class Compressor:
         return self._received(*inputs)
 
     def _received(self, x: tf.Tensor, key: tf.Tensor | None = None) -> tf.Tensor:
-        payload = self._payload(x, key)
+        return self._restored_like(x, self._payload(x, key))
+
+    def _restored_like(self, x: tf.Tensor, payload: Payload) -> tf.Tensor:
         return self._restored(tuple(payload), tuple(dimensions(x)), x.dtype, *payload.values())
 
 

@@ -1,14 +1,16 @@
 """Error feedback: what a compressor leaves out is sent later."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-from fedtf.compress.base import Compressor
-from fedtf.compress.message import Bundle, Message
+from fedtf.compress.base import Compressor, Payload
+from fedtf.compress.message import Bundle, Message, wrapped
+from fedtf.ops.nests import Group, grouped, map_leaves, packed_like
 from fedtf.ops.randomness import Seed
-from fedtf.ops.tensors import map_leaves, widened
+from fedtf.ops.tensors import widened
 
 
 @dataclass(frozen=True)
@@ -27,21 +29,38 @@ class ErrorFeedback:
     compressor: Compressor
 
     def init(self, x: Any) -> Any:
-        return map_leaves(lambda _, leaf: tf.zeros_like(widened(leaf)), x)
+        return map_leaves(lambda leaf: tf.zeros_like(widened(leaf)), x)
 
     def update(self, x: Any, state: Any, seed: Seed | None = None) -> tuple[Any, Any]:
         """What the receiver gets, and the new state."""
-        return self._step(x, state, seed)[1:]
+        sent, residuals = self._each(_received, grouped(x, state), seed)
+        return packed_like(x, sent), packed_like(x, residuals)
 
     def compress(
         self, x: Any, state: Any, seed: Seed | None = None
     ) -> tuple[Message | Bundle, Any]:
         """Like `update`, but gives the packed message."""
-        return self._step(x, state, seed)[::2]
+        groups = grouped(x, state)
+        payloads, residuals = self._each(_packed, groups, seed)
+        return wrapped(x, groups, payloads), packed_like(x, residuals)
 
-    def _step(self, x: Any, state: Any, seed: Seed | None) -> tuple[Message | Bundle, Any, Any]:
-        owed = map_leaves(lambda _, leaf, residual: widened(leaf) + residual, x, state)
-        offered = map_leaves(lambda _, leaf, total: tf.cast(total, leaf.dtype), x, owed)
-        message = self.compressor.compress(offered, seed)
-        sent = self.compressor.decompress(message)
-        return message, sent, map_leaves(lambda _, total, got: total - widened(got), owed, sent)
+    def _each(self, step: Callable[..., Any], groups: list[Group], seed: Seed | None) -> Any:
+        pairs = self.compressor._each(step, groups, seed)
+        return ([pair and pair[side] for pair in pairs] for side in (0, 1))
+
+
+def _fed_back(
+    compressor: Compressor, x: tf.Tensor, residual: tf.Tensor, *key: tf.Tensor
+) -> tuple[Payload, tf.Tensor, tf.Tensor]:
+    owed = widened(x) + residual
+    payload = compressor._payload(tf.cast(owed, x.dtype), *key)
+    sent = compressor._restored_like(x, payload)
+    return payload, sent, owed - widened(sent)
+
+
+def _received(*arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    return _fed_back(*arguments)[1:]
+
+
+def _packed(*arguments: Any) -> tuple[Payload, tf.Tensor]:
+    return _fed_back(*arguments)[::2]

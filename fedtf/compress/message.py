@@ -7,8 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from fedtf.errors import FedtfError, unknown
+from fedtf.ops.nests import Group, is_nest, leaves
 from fedtf.ops.shapes import dimensions
-from fedtf.ops.tensors import as_tensor, leaves
+from fedtf.ops.tensors import as_tensor
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class Message:
     def nbytes(self) -> Any:
         """The payload's size: an int, or a tensor in a graph that does not know the shapes."""
         return sum(math.prod(dimensions(part)) * part.dtype.size for part in self.payload.values())
+
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """The payload's names, the shape and the type. Eagerly they are a key for a graph."""
+        shape = tuple(map(int, self.shape)) if tf.executing_eagerly() else self.shape
+        return tuple(self.payload), shape, self.dtype
 
     def replace(self, **parts: Any) -> "Message":
         """The same message with other entries, such as the sum of many devices' `values`."""
@@ -88,3 +95,14 @@ class Bundle:
     @classmethod
     def __tf_unflatten__(cls, metadata: Any, components: tuple[Any, ...]) -> "Bundle":
         return cls(tuple(components), *metadata)
+
+
+def wrapped(x: Any, groups: list[Group], payloads: list[Any]) -> Message | Bundle:
+    """What is sent for a tensor or nest, given its leaves and their payloads."""
+    messages = [
+        Message(payload, tuple(dimensions(group[0])), group[0].dtype) if group else None
+        for group, payload in zip(groups, payloads)
+    ]
+    if messages and messages[0] and not is_nest(x):
+        return messages[0]
+    return Bundle(tuple(messages), tf.nest.map_structure(lambda _: 0, x))

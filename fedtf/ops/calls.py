@@ -56,8 +56,11 @@ def _called(graph: Any, tensors: Sequence[tf.Tensor]) -> Any:
         return graph(*tensors)
     types = [output.dtype for output in graph.outputs]
     flat = tf.raw_ops.StatefulPartitionedCall(args=tensors, Tout=types, f=graph)
-    model = graph.structured_outputs
-    if isinstance(model, tf.Tensor):
-        return flat[0]
-    is_flat = all(isinstance(part, tf.Tensor) for part in model)
-    return tuple(flat) if is_flat else tf.nest.pack_sequence_as(model, flat)
+    return _packed(graph.structured_outputs, iter(flat))
+
+
+def _packed(model: Any, flat: Iterator[tf.Tensor]) -> Any:
+    """`tf.nest.pack_sequence_as`, which takes as long as a small operation."""
+    if isinstance(model, dict):
+        return dict.fromkeys(model) | {name: _packed(model[name], flat) for name in sorted(model)}
+    return next(flat) if isinstance(model, tf.Tensor) else tuple(_packed(m, flat) for m in model)

@@ -14,25 +14,24 @@ from fedtf.errors import FedtfError
 Seed: TypeAlias = int | tuple[Any, Any] | list[Any] | tf.Tensor
 
 
-def as_key(seed: Seed | None, stream: int = 0) -> tf.Tensor:
-    """Three int64s: the seed as a pair, and which of its independent streams to draw from."""
+def as_key(seed: Seed | None) -> tf.Tensor:
+    """Three int64s: the seed as a pair, and 0 for the first of its independent streams."""
     parts: list[Any] = list(seed) if isinstance(seed, tuple | list) else [seed]
     if tf.executing_eagerly() or not any(map(tf.is_tensor, parts)):
         numbers = [n for p in parts for n in ([p] if type(p) is int else np.ravel(p).tolist())]
         if len(numbers) in (1, 2) and all(isinstance(number, int) for number in numbers):
             pair = [(number + 2**63) % 2**64 - 2**63 for number in (*numbers, 0)[:2]]
-            return tf.constant(np.array([*pair, stream], np.int64))
+            return tf.constant(np.array([*pair, 0], np.int64))
     else:
         tensors = [tf.reshape(part, [-1]) for part in parts]
         count = sum(tensor.shape[0] or 2 for tensor in tensors)
         if count <= 2 and all(tensor.dtype.is_integer for tensor in tensors):
-            rest = tf.constant([0, stream][count - 1 :], tf.int64)
+            rest = tf.constant([0] * (3 - count), tf.int64)
             return tf.concat([*(tf.cast(tensor, tf.int64) for tensor in tensors), rest], 0)
     raise FedtfError(f"seed= must be an integer or a pair of integers, not {seed!r}.")
 
 
 def in_stream(key: tf.Tensor, stream: int) -> tf.Tensor:
-    """A key of stream 0, moved to another."""
     return key + [0, 0, stream] if stream else key  # noqa: RUF005
 
 

@@ -1,6 +1,5 @@
-"""Takes users' values as tensors and nests, and checks them eagerly and in graphs alike."""
+"""Takes users' values as tensors, and checks them eagerly and in graphs alike."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,31 +25,6 @@ def is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return not hasattr(value, "_fields") and all(map(is_plain, value))
     return isinstance(value, int | float | np.generic)
-
-
-def is_nest(value: Any) -> bool:
-    return tf.nest.is_nested(value) and not is_plain(value)
-
-
-def leaves(nest: Any) -> list[Any]:
-    """A nest's tensors. None, as for a variable with no gradient, stays None."""
-    flat = tf.nest.flatten(nest) if is_nest(nest) else [nest]
-    return [None if leaf is None else as_tensor(leaf) for leaf in flat]
-
-
-def packed_like(nest: Any, flat: list[Any]) -> Any:
-    return tf.nest.pack_sequence_as(nest, flat) if is_nest(nest) else flat[0]
-
-
-def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
-    """`function(index, *leaves)` over nests of one structure."""
-    if all(isinstance(nest, tf.Tensor) for nest in nests):
-        return function(0, *nests)
-    for other in () if any(map(is_plain, nests)) else nests[1:]:
-        tf.nest.assert_same_structure(nests[0], other, check_types=False)
-    groups = enumerate(zip(*map(leaves, nests), strict=True))
-    results = [None if group[0] is None else function(n, *group) for n, group in groups]
-    return packed_like(nests[0], results)
 
 
 def checked(result: Any, holds: tf.Tensor, message: str | tf.Tensor) -> Any:

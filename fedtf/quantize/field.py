@@ -14,9 +14,10 @@ from fedtf.ops import randomness
 from fedtf.ops.calls import replayed
 from fedtf.ops.folds import all_of, eighths, is_long
 from fedtf.ops.fused import compiled, fused, fused_if_common, fused_if_long, is_common
+from fedtf.ops.nests import is_nest, map_leaves
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import dimensions, shaped_like, trimmed
-from fedtf.ops.tensors import as_tensor, checked, is_nest, map_leaves
+from fedtf.ops.tensors import as_tensor, checked
 from fedtf.quantize.fixed_point import INVALID, Quantizer, integers
 
 Checked = tuple[tf.Tensor, tf.Tensor]
@@ -74,7 +75,7 @@ class Field(Quantizer):
     def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> Any:
         """Like `tf.reduce_sum`. A list of tensors or nests is stacked, so `axis=0` adds them up."""
         if isinstance(v, list | tuple) and any(map(is_nest, v)):
-            return map_leaves(lambda _, *parts: self.sum(tf.stack(parts), axis, keepdims), *v)
+            return map_leaves(lambda *parts: self.sum(tf.stack(parts), axis, keepdims), *v)
         v = integers(as_tensor(v))
         axes = None if axis is None else tuple(np.ravel(axis).tolist())
         total, valid = replayed(Field._sum, (self, axes, keepdims), [v])
@@ -180,25 +181,28 @@ class Field(Quantizer):
         return tf.cast(self._stored(self._narrowed(remainder)), tf.int64)
 
     def _from_words(self, *words: tf.Tensor) -> tf.Tensor:
-        """Integers of several uint32s each, lowest first, modulo the prime."""
+        """Integers of up to four uint32s each, lowest first, modulo the prime.
+
+        The result is `_narrowed`: XLA works on half as many at a time in a kernel that has int64.
+        """
         halves = [tf.cast(half, tf.int32) for word in words for half in _limbs(word, 16, 2)]
         weights = [pow(2, 16 * place, self.prime) for place in range(len(halves))]
-        # Each term is below 2^47, so floats add them exactly.
-        sums = [
-            sum(tf.cast(n, tf.float64) * (w >> shift & 2**31 - 1) for n, w in zip(halves, weights))
-            for shift in range(0, self.prime.bit_length(), 31)
-        ]
-        return self._joined(31, *map(self._reduced, sums))
+        # The quotient is below 2^19, so float32 finds it within one, and the overflows cancel.
+        quotient = sum(tf.cast(n, tf.float32) * (w / self.prime) for n, w in zip(halves, weights))
+        total = sum(self._narrowed(n) * w for n, w in zip(halves, weights))
+        return self._stored(total - self._narrowed(quotient + 0.5) * self.prime)
 
     def _from_bytes(self, raw: tf.Tensor) -> tf.Tensor:
         words = tf.bitcast(tf.reshape(raw, [-1, 4]), tf.uint32)
-        return trimmed(fused(Field._from_quarters, (self,), [words]), dimensions(words)[0] // 4)
+        elements = fused(Field._from_quarters, (self,), [words])
+        return tf.cast(trimmed(elements, dimensions(words)[0] // 4), tf.int64)
 
     def _from_quarters(self, words: tf.Tensor) -> tf.Tensor:
         return self._from_words(*tf.unstack(tf.reshape(words, [-1, 4]), axis=1))
 
     def _uniform(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-        return shaped_like(fused(Field._drawn, (self,), [tf.reshape(blank, [-1])], [key]), blank)
+        elements = fused(Field._drawn, (self,), [tf.reshape(blank, [-1])], [key])
+        return tf.cast(shaped_like(elements, blank), tf.int64)
 
     def _drawn(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         # With 32 bits more than the prime has, no element is likelier than another by 2^-32.

@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
-from fedtf.ops.calls import replayed
 from fedtf.ops.folds import all_of
 from fedtf.ops.fused import fused
+from fedtf.ops.nests import grouped, packed_like, replayed_for_each
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import shaped_like
-from fedtf.ops.tensors import checked, map_leaves, widened
+from fedtf.ops.tensors import checked, widened
 
 # What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
 # passes it on, and it decodes to NaN.
@@ -43,14 +43,15 @@ class Quantizer:
         NaN is an error, and so is a value that could overflow when `summands` like it are added.
         """
         limit = self.largest // whole_number("summands", summands, 1)
-
-        def one(index: int, leaf: tf.Tensor) -> tf.Tensor:
-            if not (leaf.dtype.is_floating or leaf.dtype.is_integer) or leaf.dtype == tf.uint64:
-                raise FedtfError(f"encode takes real numbers, not {leaf.dtype.name}.")
-            key = [] if seed is None else [randomness.as_key(seed, index)]
-            return self._apply(Quantizer.rounded, (limit,), [leaf], key, self.refusal(summands))
-
-        return map_leaves(one, x)
+        key = None if seed is None else randomness.as_key(seed)
+        return self._map(
+            Quantizer.rounded,
+            x,
+            constants=(limit,),
+            key=key,
+            accept=_reals,
+            refusal=self.refusal(summands),
+        )
 
     def decode(self, v: Any) -> Any:
         """The real numbers, as float64."""
@@ -62,12 +63,7 @@ class Quantizer:
         By default it removes the `self.bits` extra bits of a product.
         """
         bits = self.bits if bits is None else whole_number("bits", bits, 0, 62)
-
-        def one(index: int, leaf: tf.Tensor) -> tf.Tensor:
-            key = [randomness.as_key(seed, index)]
-            return self._apply(Quantizer._truncated, (bits,), [integers(leaf)], key, self._foreign)
-
-        return map_leaves(one, v)
+        return self._map(Quantizer._truncated, v, constants=(bits,), key=randomness.as_key(seed))
 
     def refusal(self, summands: int = 1) -> str:
         bound = self.largest // summands / 2**self.bits
@@ -133,24 +129,24 @@ class Quantizer:
     def _foreign(self) -> str:
         return f"{self} was given a value that an earlier operation could not compute."
 
-    def _map(self, kernel: Kernel, *nests: Any, refusal: str | None = None) -> Any:
-        def one(_: int, *operands: tf.Tensor) -> tf.Tensor:
-            arrays = _broadcast([integers(operand) for operand in operands])
-            return self._apply(kernel, (), arrays, [], refusal or self._foreign)
-
-        return map_leaves(one, *nests)
-
-    def _apply(
+    def _map(
         self,
         kernel: Kernel,
-        constants: tuple[Hashable, ...],
-        arrays: list[tf.Tensor],
-        others: list[tf.Tensor],
-        refusal: str,
-    ) -> tf.Tensor:
-        arguments = (len(arrays), kernel, self, *constants)
-        result, valid = replayed(_mapped, arguments, arrays + others)
-        return checked(result, valid, refusal)
+        *nests: Any,
+        constants: tuple[Hashable, ...] = (),
+        key: tf.Tensor | None = None,
+        accept: Callable[[tf.Tensor], tf.Tensor] | None = None,
+        refusal: str | None = None,
+    ) -> Any:
+        """`accept` checks each operand's type, if that is not to be an integer."""
+        groups = [
+            group and _broadcast(*map(accept or integers, group)) for group in grouped(*nests)
+        ]
+        arguments = [(len(nests), kernel, self, *constants)] * len(groups)
+        results = replayed_for_each(_mapped, arguments, groups, key)
+        refusal = refusal or self._foreign
+        flat = [pair and checked(pair[0], pair[1], refusal) for pair in results]
+        return packed_like(nests[0], flat)
 
 
 @dataclass(frozen=True)
@@ -177,6 +173,12 @@ def integers(tensor: tf.Tensor) -> tf.Tensor:
     raise FedtfError(f"Expected encoded integers, and got {tensor.dtype.name}. Encode them first.")
 
 
+def _reals(tensor: tf.Tensor) -> tf.Tensor:
+    if not (tensor.dtype.is_floating or tensor.dtype.is_integer) or tensor.dtype == tf.uint64:
+        raise FedtfError(f"encode takes real numbers, not {tensor.dtype.name}.")
+    return tensor
+
+
 def _mapped(count: int, kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
     """A kernel's results for the first `count` tensors, and whether all are valid."""
     constants = tuple(argument for argument in arguments if not tf.is_tensor(argument))
@@ -196,10 +198,10 @@ def _guarded(count: int, kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf
     return result, all_of(valid if count == 1 else result != INVALID)
 
 
-def _broadcast(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+def _broadcast(*tensors: tf.Tensor) -> tuple[tf.Tensor, ...]:
     first, last = tensors[0], tensors[-1]
     if len(tensors) == 1 or (first.shape.is_fully_defined() and first.shape == last.shape):
         return tensors
     static = tf.broadcast_static_shape(first.shape, last.shape)
     shape = tf.broadcast_dynamic_shape(tf.shape(first), tf.shape(last))
-    return [tf.ensure_shape(tf.broadcast_to(tensor, shape), static) for tensor in tensors]
+    return tuple(tf.ensure_shape(tf.broadcast_to(tensor, shape), static) for tensor in tensors)

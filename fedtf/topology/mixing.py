@@ -5,8 +5,9 @@ from typing import Any
 import tensorflow as tf
 
 from fedtf.errors import FedtfError, unknown
+from fedtf.ops.nests import map_leaves
 from fedtf.ops.shapes import by_device
-from fedtf.ops.tensors import as_tensor, checked, map_leaves, widened
+from fedtf.ops.tensors import as_tensor, checked, widened
 from fedtf.topology.graphs import Matrix
 
 _MOST_NODES_FOR_EIGENVALUES = 2**13
@@ -66,7 +67,7 @@ def gossip(w: Any, stacked: Any) -> Any:
     """One round of averaging, w·x, of a tensor or nest whose first axis is the nodes."""
     w = _square(w)
 
-    def mixed(_: int, x: tf.Tensor) -> tf.Tensor:
+    def mixed(x: tf.Tensor) -> tf.Tensor:
         if not x.dtype.is_floating or not x.shape[:1].is_compatible_with(w.shape[:1]):
             raise FedtfError(
                 f"gossip takes floats with a first axis of {w.shape[0]} nodes, not {x.dtype.name} "

@@ -44,6 +44,21 @@ def test_every_mode_gives_the_same_result(c):
 
 
 @every_compressor
+def test_recurring_eager_calls_on_a_nest_give_what_the_first_gave(c):
+    x, feedback = {"b": normal(21, 30), "frozen": None, "a": [normal(9)]}, ErrorFeedback(c)
+
+    def results():
+        message, state = feedback.compress(x, x, seed=1)
+        found = tf.nest.flatten([c.decompress(message), state, feedback.update(x, x, seed=1)])
+        return np.concatenate([np.ravel(part) for part in found if part is not None])
+
+    first = results()
+    assert len(first) == 4 * 639
+    for _ in range(3):
+        np.testing.assert_allclose(results(), first, atol=1e-5)
+
+
+@every_compressor
 def test_stacked_devices_are_compressed_apart(c):
     x = normal(3, 20, 30) * [[[1.0]], [[1e6]], [[0.0]]]
     together = replace(c, stacked=True)(x, seed=1)

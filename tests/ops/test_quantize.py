@@ -196,8 +196,11 @@ def test_a_masked_sum_of_100_devices_is_their_true_sum():
 
 @every_prime
 def test_bytes_become_elements_as_little_endian_integers(p):
-    raw = np.random.default_rng(0).bytes(64) + b"\xff" * 16
-    expected = [int.from_bytes(raw[at : at + 16], "little") % p for at in range(0, 80, 16)]
+    # The quotient is estimated, so it is most at risk at and between large multiples of p.
+    multiples = [(2**128 // p - 1 - 2**50 * n) * p for n in range(500)]
+    hard = [n + rest for n in multiples for rest in (0, 1, p // 2, p - 1)] + [2**128 - 1]
+    raw = np.random.default_rng(0).bytes(32_000) + b"".join(n.to_bytes(16, "little") for n in hard)
+    expected = [int.from_bytes(raw[at : at + 16], "little") % p for at in range(0, len(raw), 16)]
     assert ints(Field(p).from_bytes(raw)) == expected
 
 
@@ -205,6 +208,14 @@ def test_bytes_become_elements_as_little_endian_integers(p):
 def test_simulated_masks_are_uniform(p):
     drawn = Field(p).uniform([100, 500], seed=3).numpy().ravel()
     assert stats.chisquare(np.bincount((drawn / p * 257 + 1e-9).astype(int))).pvalue > 1e-3
+
+
+def test_one_bad_value_in_a_nest_is_refused_however_often_its_shapes_recur():
+    for _ in range(4):
+        good = Field().encode({"a": np.full(11, 0.5), "b": np.full(13, -1.0)})
+        assert (ints(good["a"]), ints(good["b"])) == ([128] * 11, [2**26 - 261] * 13)
+        with pytest.raises(FedtfError, match="cannot encode NaN"):
+            Field().encode({"a": np.ones(11), "b": np.full(13, np.nan)})
 
 
 def test_nests_keep_their_structure_and_draw_apart():
@@ -216,7 +227,9 @@ def test_nests_keep_their_structure_and_draw_apart():
 
 
 def test_random_bits_pass_statistical_tests():
-    keys = [randomness.as_key(seed) for seed in (0, 1, (0, 1))] + [randomness.as_key(0, stream=1)]
+    keys = [randomness.as_key(seed) for seed in (0, 1, (0, 1))] + [
+        randomness.in_stream(randomness.as_key(0), 1)
+    ]
     draws = np.array([randomness.uniform(key, 2**18) for key in keys], np.float64)
     assert stats.kstest(draws.ravel(), "uniform").pvalue > 1e-3
     series = [*draws, *(np.roll(draws[0], lag) for lag in (1, 2, 256, 2**16))]
