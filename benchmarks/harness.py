@@ -28,14 +28,21 @@ def command(*words: object) -> Work:
     return lambda: subprocess.run(list(map(str, words)), check=True, capture_output=True)
 
 
-def race(contenders: Mapping[str, Work], repeats: int = 5, warm: bool = True) -> dict[str, float]:
-    """Each contender's median seconds. They take turns, so that drift hits all alike."""
+def race(
+    contenders: Mapping[str, Work], repeats: int = 5, warm: bool = True, turn: float = 0
+) -> dict[str, float]:
+    """Each contender's median seconds. They take turns, so that drift hits all alike.
+
+    In a turn the work is repeated until `turn` seconds have passed.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(warm + repeats):
         for name, work in contenders.items():
-            start = time.perf_counter()
-            work()
-            times[name].append(time.perf_counter() - start)
+            start, calls, taken = time.perf_counter(), 0, 0.0
+            while taken <= turn:
+                work()
+                calls, taken = calls + 1, time.perf_counter() - start
+            times[name].append(taken / calls)
             if name == "NumPy":
                 time.sleep(0.12)  # OpenBLAS's threads spin this long, on the next turn's cores.
     return {name: statistics.median(taken[warm:]) for name, taken in times.items()}
@@ -59,12 +66,13 @@ def compare(
     repeats: int = 5,
     warm: bool = True,
     per: int = 1,
+    turn: float = 0,
 ) -> None:
     """Reports fedtf against the fastest of `peers`. Each call does the work `per` times.
 
     `limit` names a part of the work that nothing can avoid, and does only that.
     """
-    raced = race({"fedtf": ours, **peers, **dict([limit] if limit else [])}, repeats, warm)
+    raced = race({"fedtf": ours, **peers, **dict([limit] if limit else [])}, repeats, warm, turn)
     times = {name: taken / per for name, taken in raced.items()}
     best, floor = min(peers, key=times.__getitem__), ""
     if limit:

@@ -22,6 +22,10 @@ def numpy_encode(x):
     return numpy_stored(np.rint(scaled, out=scaled).astype(np.int32))
 
 
+def plain_encode(x):
+    return tf.cast(tf.math.rint(x * 256), tf.int64) % P
+
+
 def numpy_truncate(v, _):
     signed = numpy_signed(v)
     signed += np.frombuffer(rng.bytes(len(v)), np.uint8)

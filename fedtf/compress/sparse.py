@@ -12,9 +12,10 @@ from fedtf.compress.largest import largest
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import row_sums
-from fedtf.ops.fused import fused
+from fedtf.ops.fused import fused, fused_if_common
+from fedtf.ops.memory import LARGEST_BLOCK
 from fedtf.ops.shapes import by_device, dimensions, trimmed
-from fedtf.ops.tensors import widened
+from fedtf.ops.tensors import checked, widened
 
 _LONG_ROW = 2**15
 
@@ -61,15 +62,7 @@ class _Sparse(Compressor):
         if tf.is_tensor(before * after) or before * after != 1:
             indices = tf.reshape(indices, [before, self._count(size), after])
             indices = (tf.range(before)[:, None, None] * size + indices) * after + tf.range(after)
-        values = tf.reshape(payload["values"], [-1])
-        # Twice as quick as `scatter_nd`, which has to allow for an index that repeats.
-        return tf.raw_ops.SparseToDense(
-            sparse_indices=tf.reshape(indices, [-1, 1]),
-            output_shape=[before * size * after],
-            sparse_values=values,
-            default_value=tf.zeros([], dtype),
-            validate_indices=False,
-        )
+        return _scattered(before * size * after, tf.reshape(indices, [-1, 1]), payload["values"])
 
     def _count(self, size: Any) -> Any:
         if not tf.is_tensor(size):
@@ -132,6 +125,28 @@ class RandomK(_Sparse):
             values *= tf.cast(size, values.dtype) / tf.cast(k, values.dtype)
         zero_or_nan = fused(_zero_if_finite, (), [rows])
         return tf.cast(values + zero_or_nan, rows.dtype), indices
+
+
+def _scattered(size: Any, places: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    values = tf.reshape(values, [-1])
+    if not tf.is_tensor(size) and size * values.dtype.size > LARGEST_BLOCK:
+        # Its fresh pages take most of the time, and XLA touches them on every core.
+        inside = tf.reduce_all((places >= 0) & (places < size))
+        places = checked(places, inside, "A message's indices are outside its tensor.")
+        return fused_if_common(_among_zeros, (size,), [places, values])
+    # Twice as quick as `scatter_nd`, which has to allow for an index that repeats.
+    zero = tf.zeros([], values.dtype)
+    return tf.raw_ops.SparseToDense(
+        sparse_indices=places,
+        output_shape=[size],
+        sparse_values=values,
+        default_value=zero,
+        validate_indices=False,
+    )
+
+
+def _among_zeros(size: int, places: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    return tf.tensor_scatter_nd_update(tf.zeros([size], values.dtype), places, values)
 
 
 def _picked(rows: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:

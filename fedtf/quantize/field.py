@@ -24,6 +24,7 @@ Checked = tuple[tf.Tensor, tf.Tensor]
 
 # The longest dot product taken in one piece.
 _LONGEST_DOT = 2**20
+_FLAT = (-1,)
 
 
 @dataclass(frozen=True)
@@ -97,19 +98,24 @@ class Field(Quantizer):
         result, valid = replayed(_product, constants, [a, b])
         return checked(result, valid, self._foreign)
 
-    def from_bytes(self, random: Any, shape: Any = (-1,)) -> tf.Tensor:
+    def from_bytes(self, random: Any, shape: Any = _FLAT) -> tf.Tensor:
         """One uniform element for each 16 random bytes, as from `secrets.token_bytes`."""
         raw = tf.convert_to_tensor(bytes(random) if isinstance(random, bytearray) else random)
-        raw = tf.reshape(raw if raw.dtype == tf.uint8 else tf.io.decode_raw(raw, tf.uint8), [-1])
-        whole = tf.convert_to_tensor(dimensions(raw)[0] % self.BYTES_PER_ELEMENT == 0)
-        raw = checked(raw, whole, f"from_bytes takes {self.BYTES_PER_ELEMENT} bytes an element.")
-        return tf.reshape(replayed(Field._from_bytes, (self,), [raw]), shape)
+        elements, is_whole = replayed(
+            Field._from_bytes,
+            (self,),
+            [raw if raw.dtype == tf.uint8 else tf.io.decode_raw(raw, tf.uint8)],
+        )
+        elements = checked(
+            elements, is_whole, f"from_bytes takes {self.BYTES_PER_ELEMENT} bytes an element."
+        )
+        return elements if shape is _FLAT else tf.reshape(elements, shape)
 
     def uniform(self, shape: Any, *, seed: Seed) -> tf.Tensor:
         """Uniform elements for simulation. Real masks need `from_bytes`."""
-        return replayed(
-            Field._uniform, (self,), [tf.zeros(shape, tf.int8), randomness.as_key(seed)]
-        )
+        if tf.executing_eagerly():  # It is a key for a graph.
+            shape = tuple(np.ravel(shape).tolist())
+        return replayed(Field._uniform, (self, shape), [randomness.as_key(seed)])
 
     def _stored(self, signed: tf.Tensor) -> tf.Tensor:
         return tf.where(signed < 0, signed + self.prime, signed)
@@ -192,15 +198,21 @@ class Field(Quantizer):
         total = sum(self._narrowed(n) * w for n, w in zip(halves, weights))
         return self._stored(total - self._narrowed(quotient + 0.5) * self.prime)
 
-    def _from_bytes(self, raw: tf.Tensor) -> tf.Tensor:
-        words = tf.bitcast(tf.reshape(raw, [-1, 4]), tf.uint32)
-        elements = fused(Field._from_quarters, (self,), [words])
-        return tf.cast(trimmed(elements, dimensions(words)[0] // 4), tf.int64)
+    def _from_bytes(self, raw: tf.Tensor) -> Checked:
+        raw = tf.reshape(raw, [-1])
+        size = dimensions(raw)[0]
+        count = size // self.BYTES_PER_ELEMENT
+        words = tf.bitcast(
+            tf.reshape(trimmed(raw, count * self.BYTES_PER_ELEMENT), [-1, 4]), tf.uint32
+        )
+        elements = trimmed(fused(Field._from_quarters, (self,), [words]), count)
+        return tf.cast(elements, tf.int64), tf.convert_to_tensor(size % self.BYTES_PER_ELEMENT == 0)
 
     def _from_quarters(self, words: tf.Tensor) -> tf.Tensor:
         return self._from_words(*tf.unstack(tf.reshape(words, [-1, 4]), axis=1))
 
-    def _uniform(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+    def _uniform(self, shape: Any, key: tf.Tensor) -> tf.Tensor:
+        blank = tf.zeros(shape, tf.int8)
         elements = fused(Field._drawn, (self,), [tf.reshape(blank, [-1])], [key])
         return tf.cast(shaped_like(elements, blank), tf.int64)
 

@@ -87,10 +87,8 @@ class Quantizer:
             draws = tf.cast(randomness.uniform(key, tf.size(x)), scaled.dtype)
             whole = floor + tf.cast(draws < scaled - floor, scaled.dtype)
         elif limit <= QUICK_LIMIT and self.bits:
-            # A float this large has no fraction, so the sum is rounded and ends in the integer.
-            # With no product before it, an optimiser could merge the sum with one of the user's.
-            total = tf.bitcast(tf.cast(scaled, tf.float64) + _NO_FRACTION, tf.int64)
-            whole = total - _NO_FRACTION.view(np.int64)
+            # With no product before it, an optimiser could merge this sum with one of the user's.
+            whole = _nearest(tf.cast(scaled, tf.float64))
             return self._stored(whole), (whole >= -limit) & (whole <= limit)
         else:
             whole = tf.round(scaled)
@@ -98,7 +96,8 @@ class Quantizer:
         # The limit itself may have no float, so take the last one below it.
         bound = scaled.dtype.as_numpy_dtype(limit)
         bound = bound if int(bound) <= limit else np.nextafter(bound, 0 * bound)
-        return tf.cast(self._stored(self._narrowed(whole)), tf.int64), reach <= bound
+        whole = self._narrowed(whole) if self._is_narrow else _as_int64(whole)
+        return tf.cast(self._stored(whole), tf.int64), reach <= bound
 
     def _decoded(self, v: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         signed = self._narrowed(self._signed(v))
@@ -112,9 +111,13 @@ class Quantizer:
         floor = tf.bitwise.right_shift(signed, tf.constant(bits, tf.int64))
         return self._stored(floor + tf.cast(up, tf.int64)), self._holds(v)
 
+    @property
+    def _is_narrow(self) -> bool:
+        return self.largest < 2**30
+
     def _narrowed(self, whole: tf.Tensor) -> tf.Tensor:
         """As int32 if that will do: processors convert those many at a time, and int64 singly."""
-        return tf.cast(whole, tf.int32 if self.largest < 2**30 else tf.int64)
+        return tf.cast(whole, tf.int32 if self._is_narrow else tf.int64)
 
     def _stored(self, signed: tf.Tensor) -> tf.Tensor:
         return signed
@@ -171,6 +174,19 @@ def integers(tensor: tf.Tensor) -> tf.Tensor:
     if tensor.dtype.is_integer or tensor.shape.num_elements() == 0:
         return tf.cast(tensor, tf.int64)
     raise FedtfError(f"Expected encoded integers, and got {tensor.dtype.name}. Encode them first.")
+
+
+def _nearest(x: tf.Tensor) -> tf.Tensor:
+    """For float64s up to `QUICK_LIMIT`. The sum has no fraction, so it ends in the integer."""
+    return tf.bitcast(x + _NO_FRACTION, tf.int64) - _NO_FRACTION.view(np.int64)
+
+
+def _as_int64(whole: tf.Tensor) -> tf.Tensor:
+    """A cast of whole floats, by halves, which a processor converts many at a time."""
+    whole = tf.cast(whole, tf.float64)
+    high = tf.floor(whole * 2.0**-32)
+    # `abs` changes no value, but it keeps an optimiser from reordering the sums.
+    return _nearest(high) * 2**32 + _nearest(tf.abs(whole - high * 2.0**32))
 
 
 def _reals(tensor: tf.Tensor) -> tf.Tensor:

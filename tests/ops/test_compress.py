@@ -132,6 +132,15 @@ def test_top_k_of_long_tensors_is_exact(kind):
         np.testing.assert_array_equal(np.sort(found), expected[0])
 
 
+def test_a_tensor_above_32_mib_is_restored_and_its_indices_are_checked():
+    x, c = normal(2**22 + 8, dtype="float64").numpy(), RandomK(k=1000)
+    message = c.compress(x, seed=0)
+    kept = np.isin(np.arange(len(x)), message.indices)
+    np.testing.assert_array_equal(c.decompress(message), np.where(kept, x, 0))
+    with pytest.raises(FedtfError, match="outside its tensor"):
+        c.decompress(message.replace(indices=message.indices + 2**22))
+
+
 def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel():
     for size in range(2**17 + 1, 2**18, 25_013):
         x = normal(size).numpy()
