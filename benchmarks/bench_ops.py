@@ -208,7 +208,7 @@ for sizes in (FOUR_LAYERS, RESNET_20):
 nest(
     "encode",
     RESNET_20,
-    ("a kernel for each", lambda x, _, one=limits.checking(tf.int64)[1]: one(x)),
+    limits.checking(tf.int64),
     lambda x, _: field.encode(x),
     lambda x, _: hand.numpy_encode(x),
     lambda x, _: hand.plain_encode(x),

@@ -20,7 +20,7 @@ def _read(x):
 
 
 def _write(inputs, dtype):
-    joined = functools.reduce(tf.add, inputs) + 1
+    joined = functools.reduce(tf.add, [x for x in inputs if x.shape == inputs[0].shape]) + 1
     return tf.cast(joined if joined.dtype == dtype else tf.cast(joined, tf.int32), dtype)
 
 

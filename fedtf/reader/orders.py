@@ -14,7 +14,7 @@ from fedtf.reader import loading
 from fedtf.reader.cache import Table
 from fedtf.reader.loading import Pieces
 from fedtf.reader.parsing import Parsing, Picked, Scaling
-from fedtf.reader.tfdata import ENDLESS, inline_map, with_length
+from fedtf.reader.tfdata import ENDLESS, inline_map, rebatched, with_length
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -84,7 +84,7 @@ def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, a
             return order[tf.maximum(skipped - epoch * size, 0) :]
 
         orders = inline_map(Dataset.range(skipped // tf.maximum(size, 1), at.epochs), order)
-        picks = orders.rebatch(batching.bulk_rows, batching.has_whole_bulks)
+        picks = rebatched(orders, batching.bulk_rows, batching.has_whole_bulks)
 
         def take(picks: tf.Tensor) -> Table:
             return rows.table.take(picks, Picked(rows.table.values, picks) if is_lazy else None)
@@ -128,7 +128,7 @@ def windows(
         numbers = Dataset.range(first_window, tf.minimum(at.epochs, ENDLESS // count) * count)
         return _flat_map(numbers, lambda number: window(table, number))
 
-    batches = _flat_map(Dataset.range(1), all_windows).rebatch(batch, batching.drop_remainder)
+    batches = rebatched(_flat_map(Dataset.range(1), all_windows), batch, batching.drop_remainder)
     return ready(_parsed(batching, batches, lambda rows: rows, scaling, at), at)
 
 
@@ -217,7 +217,7 @@ def _flat_map(dataset: Dataset, function: Callable[[tf.Tensor], Dataset]) -> Dat
 def _batched(batching: Batching, bulks: Dataset, at: Progress) -> Dataset:
     if batching.bulk == 1:
         return ready(bulks, at)
-    batches = bulks.prefetch(1).rebatch(batching.size, batching.drop_remainder)
+    batches = rebatched(bulks.prefetch(1), batching.size, batching.drop_remainder)
     return with_length(batches, at.steps)
 
 

@@ -76,8 +76,8 @@ class Supply:
         """How many batches to parse at once. Two such bulks are held, and saved in a checkpoint."""
         if training and self.parser.augment:
             return 1  # Each batch has draws of its own.
-        held = min(self.split.info.rows, self.budget_rows) * held_bytes(self.schema)
-        room = min(_BULK_BYTES, held // 16 // sharing)
+        held = min(self.split.info.rows // 8, self.budget_rows // 16) * held_bytes(self.schema)
+        room = min(_BULK_BYTES, held // sharing)
         batch_bytes = batch_size * Parsing(self.parser, self.schema).x_bytes
         return min(max(room // batch_bytes, 1), _MOST_BULK)
 

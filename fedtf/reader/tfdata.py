@@ -44,6 +44,23 @@ class _InlineMap(dataset_ops.UnaryDataset):
         return self._function.output_structure
 
 
+def rebatched(dataset: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
+    """`rebatch`, without the map that it adds, which each new iterator takes 2 ms to optimise."""
+    specs = tf.nest.map_structure(
+        lambda spec: tf.TensorSpec([size if drop_remainder else None, *spec.shape[1:]], spec.dtype),
+        dataset.element_spec,
+    )
+    flat = tf.nest.flatten(specs)
+    variant = tf.raw_ops.RebatchDatasetV2(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        batch_sizes=size,
+        drop_remainder=drop_remainder,
+        output_types=[spec.dtype for spec in flat],
+        output_shapes=[spec.shape for spec in flat],
+    )
+    return tf.data.experimental.from_variant(variant, specs)
+
+
 def with_length(dataset: tf.data.Dataset, length: Any) -> tf.data.Dataset:
     """The dataset, with a cardinality that TensorFlow could not work out."""
     return dataset.apply(tf.data.experimental.assert_cardinality(length))
