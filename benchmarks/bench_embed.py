@@ -27,9 +27,14 @@ def embedding(engine, images):
 def multiplying(count):
     """As many multiplications as fedtf makes, in the shape that a processor does quickest."""
     sides = (32, 32, 16, 16, 8, 8, 8, 4, 4, 4, 2, 2, 2)
-    # For each pixel, 9 taps; on a 2×2 map 4, and with Winograd's tiles 36 for 16 pixels.
-    taps = {32: 9, 16: 9, 8: 2.25, 4: 2.25, 2: 4}
-    products = sum(s * s * taps[s] * a * b for s, a, b in zip(sides, (3, *WIDTHS), WIDTHS))
+    products = 0
+    for side, into, out in zip(sides, (3, *WIDTHS), WIDTHS):
+        if side == 2:
+            products += 4 * 4 * into * out
+        elif into >= 128:  # Winograd's 36 products for 16 pixels, and its four transforms.
+            products += side**2 * 36 / 16 * into * out + 3.75 * side**3 * (into + out)
+        else:
+            products += side**2 * 9 * into * out
     square = keras.random.normal((2048, 2048))
     calls = round(count * products / 2048**3)
     return lambda: [np.asarray(keras.ops.matmul(square, square)[0]) for _ in range(calls)]
@@ -68,7 +73,7 @@ def by_pytorch(images, half, tuned):
 
 
 images = np.random.default_rng(0).integers(256, size=(2048, 32, 32, 3), dtype=np.uint8)
-with engine_for(fedtf.VGG16("random"), None, 1) as engine:
+with engine_for(fedtf.VGG16("random"), (32, 32), None, 1) as engine:
     on_cpu = engine.device == "CPU"
     if on_cpu:
         stock = keras.applications.VGG16(include_top=False, weights=None, input_shape=(32, 32, 3))
@@ -90,7 +95,7 @@ with engine_for(fedtf.VGG16("random"), None, 1) as engine:
 images = np.tile(images, (60, 1, 1, 1))
 # PyTorch's float32 convolutions are TensorFloat-32 by default.
 for precision in () if on_cpu else ("tensorfloat32", "float16"):
-    with engine_for(fedtf.VGG16("random", precision), None, 1) as engine:
+    with engine_for(fedtf.VGG16("random", precision), (32, 32), None, 1) as engine:
         work, ours = f"an image on {engine.device}, {precision}", embedding(engine, images)
         compare(
             work,

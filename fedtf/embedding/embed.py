@@ -64,7 +64,7 @@ def embed(
             dtype="float32",
             class_names=schema.class_names,
         )
-        with engine_for(model, size, pool if repeats == 1 else 1) as engine:
+        with engine_for(model, schema.shape, size, pool if repeats == 1 else 1) as engine:
             job = _Job(stored, engine, normalize, features, repeats, build.folder, bar)
             batch_size = job.batch_size(batch_size)
             splits = {name: job.write(split, batch_size) for name, split in stored.splits.items()}

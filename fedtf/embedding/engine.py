@@ -1,32 +1,34 @@
 """Runs a model on the best device, for batches of one shape. The backend's own calls are here."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 
-from fedtf.embedding.vgg16 import VGG16, resized
+from fedtf.embedding.vgg16 import VGG16, Layers, resized
 from fedtf.errors import FedtfError
 from fedtf.threads import ahead
 
 # Pixels in a batch: enough to keep the device busy, in 2 GB of a GPU's memory.
-_GPU_PIXELS, _CPU_PIXELS = 4096 * 32 * 32, 256 * 32 * 32
+_GPU_PIXELS, _CPU_PIXELS = 4096 * 32 * 32, 512 * 32 * 32
+
+Forward = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Engine:
     device: str
-    launch: Callable[..., Any]
-    size: int | None
+    launch: Forward
+    pixels: int  # of an image, once it is resized
 
     def batch_size(self, example: tuple[np.ndarray, ...], rows: int, wanted: int | None) -> int:
         """The largest batch that the device has room for, which it also compiles."""
         on_gpu = self.device != "CPU"
-        pixels = int(np.prod(resized(example[0].shape[1:3], self.size)))
-        size = min(rows, wanted or max(1, (_GPU_PIXELS if on_gpu else _CPU_PIXELS) // pixels))
+        size = min(rows, wanted or max(1, (_GPU_PIXELS if on_gpu else _CPU_PIXELS) // self.pixels))
         while on_gpu:
             try:
                 next(self.run([tuple(part[:1] for part in example)], size))
@@ -49,45 +51,43 @@ class Engine:
         return ahead(features, batches, 1 if self.device == "CPU" else 3)
 
 
-def engine_for(model: VGG16, size: int | None, pool: int) -> AbstractContextManager[Engine]:
-    """GPUs round float32 products to 10 bits unless told not to, so "float32" tells them."""
-    start = {"tensorflow": _on_tensorflow, "jax": _on_jax}.get(keras.backend.backend())
-    if start is None:
+@contextmanager
+def engine_for(model: VGG16, shape: Any, size: int | None, pool: int) -> Iterator[Engine]:
+    """For images of `shape`."""
+    backend = {"tensorflow": _on_tensorflow, "jax": _on_jax}.get(keras.backend.backend())
+    if backend is None:
         raise FedtfError("Embedding needs KERAS_BACKEND=tensorflow or KERAS_BACKEND=jax.")
-    return start(model, size, pool)
+
+    def forward(layers: Layers, *inputs: Any) -> Any:
+        return model.call(*inputs, size=size, pool=pool, layers=layers)  # type: ignore[misc]
+
+    # GPUs round float32 products to 10 bits unless told not to.
+    with backend(forward, model.precision == "float32") as (device, compiled):
+        height, width = resized(shape, size)
+        layers = model.layers_for(height, width, device == "CPU")
+        yield Engine(device, partial(compiled, layers), height * width)
 
 
 @contextmanager
-def _on_tensorflow(model: VGG16, size: int | None, pool: int) -> Iterator[Engine]:
+def _on_tensorflow(forward: Forward, is_exact: bool) -> Iterator[tuple[str, Forward]]:
     import tensorflow as tf
 
     config, gpus = tf.config.experimental, tf.config.get_visible_devices("GPU")
     device = config.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else "CPU"
-
-    # XLA makes convolutions many times slower on a CPU.
-    @tf.function(jit_compile=bool(gpus), autograph=False)
-    def launch(*inputs: Any) -> Any:
-        return model(*inputs, size=size, pool=pool, on_cpu=not gpus)
-
     was_rounding = config.tensor_float_32_execution_enabled()
-    config.enable_tensor_float_32_execution(model.precision != "float32")
+    config.enable_tensor_float_32_execution(not is_exact)
     try:
-        yield Engine(device, launch, size)
+        # XLA makes convolutions many times slower on a CPU.
+        yield device, tf.function(forward, jit_compile=bool(gpus), autograph=False)
     finally:
         config.enable_tensor_float_32_execution(was_rounding)
 
 
 @contextmanager
-def _on_jax(model: VGG16, size: int | None, pool: int) -> Iterator[Engine]:
+def _on_jax(forward: Forward, is_exact: bool) -> Iterator[tuple[str, Forward]]:
     import jax
 
-    @jax.jit
-    def forward(weights: list[Any], *inputs: Any) -> Any:
-        with jax.default_matmul_precision("highest" if model.precision == "float32" else "default"):
-            return model.stateless_call(
-                [], weights, *inputs, size=size, pool=pool, on_cpu=name == "CPU"
-            )[0]
-
-    device, weights = jax.devices()[0], [part.value for part in model.non_trainable_variables]
-    name = "CPU" if device.platform == "cpu" else device.device_kind
-    yield Engine(name, lambda *inputs: forward(weights, *inputs), size)
+    # Set inside, since the setting is a thread's own.
+    at_precision = jax.default_matmul_precision("highest" if is_exact else "default")
+    device = jax.devices()[0]
+    yield "CPU" if device.platform == "cpu" else device.device_kind, jax.jit(at_precision(forward))

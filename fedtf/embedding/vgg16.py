@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from fedtf.embedding import weights as sources
-from fedtf.embedding.convolution import convolved
+from fedtf.embedding.convolution import convolved, prepared
 from fedtf.errors import FedtfError, unknown
 
 # Each precision, and the type that it computes in.
@@ -20,6 +20,8 @@ PRECISIONS = {
 }
 SMALLEST = 32  # Five poolings leave nothing of less.
 _POOLED_AFTER = (1, 3, 6, 9, 12)
+
+Layers = list[tuple[Any, Any]]  # kernels and biases
 
 
 @keras.saving.register_keras_serializable(package="fedtf")
@@ -58,11 +60,11 @@ class VGG16(keras.Model):
         divisor: Any = None,
         size: int | None = None,
         pool: int = 1,
-        on_cpu: bool = False,
+        layers: Layers | None = None,
     ) -> Any:
         """`shift` and `divisor`, `[batch, channels]`, replace the weights' own preprocessing.
 
-        `on_cpu` takes a route that is quicker there for batches of a hundred or more.
+        `layers`, from `layers_for`, spare each of many batches the work on the weights.
         """
         x = ops.cast(pixels, "float32")
         x = ops.expand_dims(x, -1) if len(x.shape) == 3 else x
@@ -78,11 +80,9 @@ class VGG16(keras.Model):
         else:
             x = (x - shift[:, None, None]) / divisor[:, None, None] * np.ones(3, np.float32)
 
-        dtype = PRECISIONS[self.precision]
-        x = ops.cast(x, dtype)
-        for layer, weights in enumerate(zip(self.kernels, self.biases)):
-            kernel, bias = (ops.cast(part, dtype) for part in weights)
-            x = ops.relu(convolved(x, kernel, on_cpu and dtype == "float32") + bias)
+        x = ops.cast(x, PRECISIONS[self.precision])
+        for layer, (kernel, bias) in enumerate(layers or self.layers_for(height, width)):
+            x = ops.relu(convolved(x, kernel) + bias)
             if layer in _POOLED_AFTER:
                 x = ops.max_pool(x, 2, 2, data_format="channels_last")
         down, across = (_averaging(side, pool) for side in x.shape[1:3])
@@ -90,6 +90,16 @@ class VGG16(keras.Model):
         if (*x.shape[1:3], pool) != (1, 1, 1):
             x = ops.einsum("nhwc,hi,wj->ncij", x, down, across)  # Channels first, as torchvision.
         return ops.reshape(x, (-1, math.prod(x.shape[1:])))
+
+    def layers_for(self, height: int, width: int, on_cpu: bool = False) -> Layers:
+        """`on_cpu` takes a route that is quicker there, but is slower to prepare."""
+        dtype, layers = PRECISIONS[self.precision], []
+        for layer, weights in enumerate(zip(self.kernels, self.biases)):
+            kernel, bias = (ops.cast(part, dtype) for part in weights)
+            layers.append((prepared(kernel, height, width, on_cpu and dtype == "float32"), bias))
+            if layer in _POOLED_AFTER:
+                height, width = height // 2, width // 2
+        return layers
 
     def get_config(self) -> dict[str, Any]:
         widths = [bias.shape[0] for bias in self.biases]

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fedtf
 from fedtf import VGG16, FedtfError
-from fedtf.embedding.convolution import convolved
+from fedtf.embedding.convolution import convolved, prepared
 from support import gathered, images, python, write_dataset
 
 POOLED = (1, 3, 6, 9, 12)
@@ -101,10 +101,12 @@ def test_weights_are_never_random_or_run_by_accident(tmp_path, monkeypatch):
             VGG16(weights)
 
 
-@pytest.mark.parametrize("shape", [(2, 2), (4, 4), (8, 4)])
+@pytest.mark.parametrize("shape", [(2, 2), (4, 4), (8, 4), (16, 12)])
 def test_the_quicker_convolutions_are_convolutions(shape):
     x, kernel = (np.float32(RNG.normal(size=s)) for s in ((2, *shape, 128), (3, 3, 128, 5)))
-    close(convolved(x, kernel, on_cpu=True), tf.nn.conv2d(x, kernel, 1, "SAME"), 2e-5)
+    quicker = prepared(kernel, *shape, on_cpu=True)
+    assert len(quicker.shape) != 4
+    close(convolved(x, quicker), tf.nn.conv2d(x, kernel, 1, "SAME"), 2e-5)
 
 
 def test_it_is_a_frozen_layer_of_a_model_that_trains_and_saves(tiny, tmp_path):
@@ -173,7 +175,7 @@ def test_the_default_weights_agree_with_pytorch(pretrained):
     """The expected numbers are PyTorch 2.13's, from the same file."""
     pattern = np.uint8(np.arange(3072).reshape(1, 32, 32, 3) * 7 % 256)
     for on_cpu in (False, True):
-        (features,) = np.array(pretrained(pattern, on_cpu=on_cpu))
+        (features,) = np.array(pretrained(pattern, layers=pretrained.layers_for(32, 32, on_cpu)))
         close(features[[87, 100, 236]], [29.40968, 28.57176, 3.85091])
         close(features.sum(), 284.10727)
     (half,) = np.array(VGG16(precision="half")(pattern))
