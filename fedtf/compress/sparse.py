@@ -10,10 +10,10 @@ import tensorflow as tf
 from fedtf.compress.base import Compressor, Payload
 from fedtf.compress.largest import largest
 from fedtf.errors import FedtfError, whole_number
+from fedtf.memory import LARGEST_BLOCK
 from fedtf.ops import randomness
 from fedtf.ops.folds import row_sums
 from fedtf.ops.fused import fused, fused_if_common
-from fedtf.ops.memory import LARGEST_BLOCK
 from fedtf.ops.shapes import by_device, dimensions, trimmed
 from fedtf.ops.tensors import checked, widened
 

@@ -1,5 +1,5 @@
 """What the TensorFlow operations share: fused kernels, randomness, nests and checks."""
 
-from fedtf.ops.memory import keep_freed_blocks
+from fedtf.memory import keep_freed_blocks
 
 keep_freed_blocks()

@@ -16,6 +16,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from fedtf.errors import FedtfError
+from fedtf.memory import keep_freed_blocks
 from fedtf.pipelines.job.graph import Job
 from fedtf.pipelines.job.supervisor import supervising
 from fedtf.records import storage
@@ -68,6 +69,7 @@ class Runner:
             yield scratch
 
     def run(self, job: Job) -> None:
+        keep_freed_blocks()
         with (
             tempfile.TemporaryDirectory() as temporary,
             supervising(str(job.scratch)),

@@ -10,8 +10,9 @@ import numpy as np
 from fedtf.pipelines.partitioners.base import stable_order
 from fedtf.pipelines.sources.base import rows_per_block
 from fedtf.pipelines.steps.outline import Routing, outline_in
+from fedtf.pipelines.steps.scan import staged_path
 
-_spilling = threading.Lock()
+_spilling = [threading.Lock() for _ in range(64)]  # Buckets share them.
 
 
 def route(scratch: Path, _: int, routings: Iterable[Routing]) -> Iterator[tuple[int, bytes]]:
@@ -22,15 +23,21 @@ def route(scratch: Path, _: int, routings: Iterable[Routing]) -> Iterator[tuple[
 
 def spill(scratch: Path, _: int, routings: Iterable[Routing]) -> Iterator[tuple[int, None]]:
     """For one machine, whose engine would hold all that passes a `GroupByKey` in memory."""
-    for bucket, entries in _by_bucket(scratch, next(iter(routings))):
-        with _spilling, spill_file(scratch, bucket).open("ab") as file:
-            file.write(entries.data)
+    routing = next(iter(routings))
+    staged = staged_path(scratch, routing.block.id)
+    try:
+        for bucket, entries in _by_bucket(scratch, routing):
+            with _spilling[bucket % 64], spill_file(scratch, bucket).open("ab") as file:
+                file.write(entries.data)
+    except FileNotFoundError:
+        # Another attempt has done it all. If not, writing finds that rows were lost.
+        if staged.exists():
+            raise
+    staged.unlink(missing_ok=True)  # At once, so that its pages serve the next block's.
     yield 0, None
 
 
 def list_spilled(scratch: Path, *_: object) -> Iterator[tuple[int, None]]:
-    for staged in scratch.glob("block-*"):
-        staged.unlink(missing_ok=True)
     for bucket in range(len(outline_in(scratch).buckets)):
         yield bucket, None
 

@@ -1,7 +1,7 @@
 """Has glibc keep a little freed memory, so that each large result need not get fresh pages.
 
 By default a thread's heap is given back as soon as it is empty. TensorFlow's threads then spend
-several times as long on page faults as on a batch or an encoded tensor.
+several times as long on page faults as on a batch, and the job's threads a third of their time.
 """
 
 import ctypes
