@@ -7,7 +7,7 @@ FOLDERS = {"fedtf": "fedtf", "fedtf.records": "records", "fedtf.pipelines": "pip
 
 setup(
     name="fedtf",
-    version="0.2.0",
+    version="0.3.0",
     description="The data layer for federated and decentralised learning in TensorFlow",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -30,6 +30,7 @@ setup(
         "h5py>=3.11",
         "huggingface-hub>=1.0",
         "humanfriendly>=10",
+        "imagecodecs>=2025.3",
         "importlib-resources",  # tensorflow-datasets needs it and does not declare it.
         "indexed-bzip2>=1.7",
         "isal>=1.7",

@@ -68,14 +68,17 @@ process("svhn", "svhn", "svhn", folder / "svhn")
 process("npz", "npz", "npz", folder / "a.npz")
 process("mnist in LUPA's records", "mnist", "lupa", folder / "lupa")
 process("digits", "digits", "digits", "", clients=10, limit=f"import sklearn.datasets\n{EMPTY_JOB}")
-process("tfds:mnist", "tfds:mnist", "tfds", mnist, limit=f"import tensorflow\n{EMPTY_JOB}")
+process("tfds:mnist, raw,", "tfds:mnist", "tfds", mnist)
+pixels = {split: per_row.idx(source("mnist"), split) for split in ("train", "test")}
+pixels = {split: (x.reshape(-1, 28, 28, 1), y) for split, (x, y) in pixels.items()}
+process("tfds:mnist, in PNGs,", "tfds:mnist", "tfds", generated.tfds_images(folder / "png", pixels))
 process("100 MB of CSV", "csv", "csv", generated.table(folder / "table.csv", 1e8, 8, 6))
 short_rows = generated.short_rows(folder / "short.csv", 1_000_000)
 process("a million short rows", "csv", "csv", short_rows, clients=100_000)
 
 
 def hash_and_write(x):
-    exec(EMPTY_JOB)
+    exec(EMPTY_JOB.replace("range(6)", "range(1)"))
     hashlib.sha256(x)
     x.tofile(tempfile.mktemp(dir=folder))
 
@@ -91,6 +94,6 @@ for shape in ((1000, 14), (300_000, 14), (60_000, 28, 28, 1), (20_000, 2000)):
                 splits.get, 100, folder / "peer"
             )
         },
-        limit=("an empty job, a SHA-256 and one write", lambda x=x: hash_and_write(x)),
-        repeats=3,
+        limit=("one empty stage, a SHA-256 and one write", lambda x=x: hash_and_write(x)),
+        repeats=5,
     )

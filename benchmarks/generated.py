@@ -41,3 +41,31 @@ def short_rows(path, rows):
     rng = np.random.default_rng(0)
     text = "".join(",".join(map(str, row)) + "\n" for row in rng.integers(10, size=(100_000, 9)))
     return _repeated(path, text.encode(), rows // 100_000, b"a,b,c,d,e,f,g,h,label\n")
+
+
+def tfds_images(folder, splits):
+    """`{split: (pixels, labels)}` as TFDS prepares MNIST: a PNG in each record."""
+    import tensorflow as tf
+    import tensorflow_datasets as tfds
+
+    folder.mkdir()
+    shape = splits["train"][0].shape[1:]
+    features = tfds.features.FeaturesDict(
+        {
+            "image": tfds.features.Image(shape=shape),
+            "label": tfds.features.ClassLabel(num_classes=10),
+        }
+    )
+    for split, rows in splits.items():
+        with tf.io.TFRecordWriter(str(folder / f"mnist-{split}.tfrecord-00000-of-00001")) as file:
+            for image, label in zip(*rows):
+                file.write(features.serialize_example({"image": image, "label": label}))
+    infos = [tfds.core.SplitInfo(name, [len(y)], 0) for name, (_, y) in splits.items()]
+    tfds.folder_dataset.write_metadata(
+        data_dir=folder,
+        features=features,
+        split_infos=infos,
+        version="1.0.0",
+        supervised_keys=("image", "label"),
+    )
+    return folder

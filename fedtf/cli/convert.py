@@ -1,7 +1,5 @@
 import argparse
 
-from fedtf.cli.quiet import import_quietly
-
 EXAMPLES = """\
   fedtf convert mnist --out out/mnist --clients 100 --partition shards:per_client=2
   fedtf convert cifar10 --source ~/data --out out/cifar --partition dirichlet:alpha=0.1
@@ -66,8 +64,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.dataset.startswith("tfds:"):
-        import_quietly("tensorflow")
     from fedtf.pipelines.convert import convert
 
     print(convert(**{key: value for key, value in vars(arguments).items() if key != "run"}))

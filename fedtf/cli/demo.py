@@ -2,7 +2,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from fedtf.cli.quiet import import_quietly
+from fedtf.quiet import import_quietly
 
 EXAMPLES = """\
   fedtf demo

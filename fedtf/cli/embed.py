@@ -1,7 +1,7 @@
 import argparse
 import os
 
-from fedtf.cli.quiet import import_quietly
+from fedtf.quiet import import_quietly
 
 EXAMPLES = """\
   fedtf embed out/cifar --out out/features

@@ -18,9 +18,12 @@ _LONG_ROW = 2**17
 _SAMPLE = 2**13
 
 
-def largest(rows: tf.Tensor, k: Any, k_for: Callable[[Any], Any]) -> tf.Tensor:
-    """The indices for each of `[devices, rows, values]`, in no order. `k_for(size)` is `k`."""
-    size = rows.shape[-1]
+def largest(rows: tf.Tensor, k_for: Callable[[Any], Any]) -> tf.Tensor:
+    """The indices for each of `[devices, rows, values]`, in no order.
+
+    `k_for(size)` is how many, since a padded row needs room for more.
+    """
+    size, k = rows.shape[-1], k_for(dimensions(rows)[-1])
     is_short = size is None or size < _LONG_ROW or 4 * k > size
     # XLA has no use for the shortcut, whose shapes depend on the values.
     if is_short or is_under_xla():

@@ -87,7 +87,7 @@ class TopK(_Sparse):
     """
 
     def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
-        indices = largest(rows, k, self._count)
+        indices = largest(rows, self._count)
         return _picked(rows, indices), indices
 
 

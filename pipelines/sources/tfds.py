@@ -9,8 +9,10 @@ import numpy as np
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import column_of
+from fedtf.pipelines.sources import tfds_records
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
 from fedtf.pipelines.sources.download import few_retries
+from fedtf.quiet import import_quietly
 from fedtf.records import storage
 from fedtf.records.schema import SPLITS
 
@@ -28,6 +30,7 @@ def tfds(request: Request) -> Source:
         with few_retries():
             builder = tensorflow_datasets.builder(name, data_dir=location)
             if not builder.is_prepared():
+                import_quietly("tensorflow")
                 builder.download_and_prepare()
     except Exception as error:  # Each builder has errors of its own.
         raise FedtfError(
@@ -63,8 +66,20 @@ def prepared(request: Request, folder: str) -> Source:
     step = rows_per_block(math.prod(values.shape) * np.dtype(values.np_dtype).itemsize)
     splits = [split for split in SPLITS if split in info.splits]
     names = tuple(getattr(label, "names", ()))
+    features = {key: info.features[key] for key in (x, y, *owners)}
+
+    def part(split: str) -> Part:
+        if tfds_records.can_read(info, list(features)):
+            files = [str(storage.as_path(folder) / name) for name in info.splits[split].filenames]
+            shards = zip(files, info.splits[split].shard_lengths, strict=True)
+            reads = [partial(tfds_records.batches, *shard, features, step) for shard in shards]
+        else:
+            files = [f"{folder}, {split}"]
+            reads = [partial(_by_tensorflow, folder, split, list(features), step)]
+        return Part(split, partial(_read, files, reads, x, y, owners), len(files))
+
     return Source(
-        parts=[Part(split, partial(_read, folder, split, x, y, owners, step)) for split in splits],
+        parts=list(map(part, splits)),
         schema={"class_names": names} if names else {},
         needs_tensorflow=True,
         notes=tuple(f"Left out TFDS's split {s!r}." for s in info.splits if s not in splits),
@@ -72,22 +87,26 @@ def prepared(request: Request, folder: str) -> Source:
 
 
 def _read(
-    folder: str, split: str, x: str, y: str, owners: list[str], step: int, _: int
+    files: list[str], reads: list[Any], x: str, y: str, owners: list[str], piece: int
 ) -> Iterator[Block]:
+    first = 0
+    for batch in reads[piece]():
+        keys = {key: _column(batch[key]) for key in owners}
+        yield Block(batch[x], _column(batch[y]), row_places(files[piece], first), keys)
+        first += len(batch[x])
+
+
+def _by_tensorflow(folder: str, split: str, keys: list[str], step: int) -> Any:
     import tensorflow_datasets
 
+    import_quietly("tensorflow")
     builder = tensorflow_datasets.builder_from_directory(folder)
     # One file after another, so that a row's number is its place in the split.
     config = tensorflow_datasets.ReadConfig(interleave_cycle_length=1, try_autocache=False)
     if step > _MANY_ROWS:  # Handing a short row to a thread takes longer than decoding it.
         config.num_parallel_calls_for_decode = None
     rows = builder.as_dataset(split=split, read_config=config, shuffle_files=False)
-    wanted = rows.map(lambda row: {key: row[key] for key in (x, y, *owners)})
-    for index, batch in enumerate(wanted.batch(step).as_numpy_iterator()):
-        keys = {key: _column(batch[key]) for key in owners}
-        yield Block(
-            batch[x], _column(batch[y]), row_places(f"{folder}, {split}", index * step), keys
-        )
+    return rows.map(lambda row: {key: row[key] for key in keys}).batch(step).as_numpy_iterator()
 
 
 def _column(array: np.ndarray) -> Any:

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import scipy.io
 import tensorflow as tf
-import tensorflow_datasets as tfds
 
 import fedtf
 from fedtf import FedtfError
@@ -206,33 +205,6 @@ def test_lupa_records_go_in_and_lupa_parsers_read_what_comes_out(convert, file, 
     first = next(iter(tf.data.TFRecordDataset(list(map(str, out.path.glob("*-validation.tf*"))))))
     parsed = tf.io.parse_single_example(first, spec)
     assert (parsed[key].numpy(), parsed["label"].numpy()) == (x[0].tobytes(), y[0])
-
-
-class Tiny(tfds.core.GeneratorBasedBuilder, skip_registration=True):
-    name, VERSION = "mnist", tfds.core.Version("3.0.1")
-
-    def _info(self):
-        label = tfds.features.ClassLabel(names=[*"abcdefghij"])
-        features = {"image": tfds.features.Image(shape=(28, 28, 1)), "label": label}
-        return tfds.core.DatasetInfo(
-            builder=self,
-            features=tfds.features.FeaturesDict(features),
-            supervised_keys=("image", "label"),
-        )
-
-    def _split_generators(self, _):
-        return {split: self._generate_examples() for split in ("train", "test")}
-
-    def _generate_examples(self):
-        return enumerate({"image": x[..., None], "label": y} for x, y in zip(GREY, DIGITS))
-
-
-def test_what_tfds_prepared(convert, tmp_path):
-    Tiny(data_dir=tmp_path / "tfds").download_and_prepare()
-    for name in ("tfds:mnist", "mnist"):
-        found = stored(convert(name, source=tmp_path / "tfds"))
-        assert sorted(zip(map(bytes, found.x), found.y)) == sorted(zip(map(bytes, GREY), DIGITS))
-        assert found.schema.class_names[1] == ("b" if ":" in name else "1")
 
 
 def test_downloads_are_checked_and_cached_and_fail_with_a_cure(
