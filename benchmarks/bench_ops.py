@@ -59,6 +59,7 @@ def contest(work, inputs, ours, numpy, plain, limit=None, large=True, modes=(EAG
 def elementwise(size):
     x, residual = rng.normal(size=(2, size)).astype(np.float32)
     v, w = rng.integers(1, P, size=(2, size))
+    fine = compress.QSGD(300)  # 10 bits a value. The peers do not pack.
     top, random = compress.TopK(fraction=0.01), compress.RandomK(fraction=0.01)
     # The inputs; fedtf's, NumPy's and TensorFlow's ways; the limit.
     return {
@@ -129,6 +130,13 @@ def elementwise(size):
         "TopK": ([x], top, hand.numpy_top, hand.plain_top, limits.SELECTING),
         "RandomK": ([x, SEED], random, hand.numpy_random, hand.plain_random, limits.SELECTING),
         "QSGD": ([x, SEED], compress.QSGD(), hand.numpy_qsgd, hand.plain_qsgd, limits.DRAWING),
+        "QSGD(300), packed": (
+            [x, SEED],
+            lambda x, seed: fine.decompress(fine.compress(x, seed)),
+            hand.numpy_qsgd,
+            hand.plain_qsgd,
+            limits.DRAWING,
+        ),
         "Sign": ([x], compress.Sign(), hand.numpy_sign, hand.plain_sign, limits.SCALING),
         "PowerSGD": (
             [x.reshape(2000 if size > 10**4 else 100, -1), SEED],

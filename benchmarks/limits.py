@@ -30,8 +30,13 @@ def moving(dtype):
 
 def checking(dtype):
     """XLA has no kernel that both writes and reduces on a CPU, so a check is a second pass."""
-    kernel = fused(lambda *inputs: (_write(inputs, dtype), _read(inputs[0])))
-    return "a pass to write, one to check", kernel
+
+    def kernel(*inputs):
+        result = _write(inputs, dtype)
+        has_two_operands = inputs[-1] is not inputs[0] and inputs[-1].shape == inputs[0].shape
+        return result, _read(result if has_two_operands else inputs[0])
+
+    return "a pass to write, one to check", fused(kernel)
 
 
 def _after_reading(x, *_):

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from fedtf.compress.message import Bundle, Message, wrapped
 from fedtf.errors import FedtfError
-from fedtf.ops.fused import fused_if_common
 from fedtf.ops.nests import Group, grouped, packed_like, replayed_for_each
 from fedtf.ops.randomness import Seed, as_key
 from fedtf.ops.shapes import dimensions
@@ -28,8 +27,6 @@ class Compressor:
     stacked: bool = field(default=False, kw_only=True)
 
     is_random: ClassVar[bool] = False
-    # Whether XLA can run packing and unpacking as one, without making the message.
-    is_elementwise: ClassVar[bool] = False
 
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         """The tensors to send. The first axis of each is the devices."""
@@ -38,6 +35,10 @@ class Compressor:
     def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
         """The values of a tensor of `shape`, in order, in any shape."""
         raise NotImplementedError
+
+    def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
+        """What `unpack` gives for what `pack` gives. A subclass may skip the message."""
+        return self.unpack(self.pack(x, key), dimensions(x), x.dtype)
 
     def compress(self, x: Any, seed: Seed | None = None) -> Message | Bundle:
         groups = grouped(x)
@@ -81,17 +82,8 @@ class Compressor:
         whole = [*shape] if self.stacked else [1, *shape]
         return tf.reshape(self.unpack(dict(zip(names, stacked)), whole, dtype), shape)
 
-    def _round_trip(self, *inputs: tf.Tensor) -> tf.Tensor:
-        # Saving a call matters only for a small tensor. A large one is quicker in two passes.
-        if self.is_elementwise and (inputs[0].shape.num_elements() or 0) <= 2**16:
-            return fused_if_common(Compressor._received, (self,), inputs)
-        return self._received(*inputs)
-
-    def _received(self, x: tf.Tensor, key: tf.Tensor | None = None) -> tf.Tensor:
-        return self._restored_like(x, self._payload(x, key))
-
-    def _restored_like(self, x: tf.Tensor, payload: Payload) -> tf.Tensor:
-        return self._restored(tuple(payload), tuple(dimensions(x)), x.dtype, *payload.values())
+    def _round_trip(self, x: tf.Tensor, key: tf.Tensor | None = None) -> tf.Tensor:
+        return tf.reshape(self.received(x if self.stacked else _one_device(x), key), dimensions(x))
 
 
 def _one_device(x: tf.Tensor) -> tf.Tensor:

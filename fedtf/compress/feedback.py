@@ -10,6 +10,7 @@ from fedtf.compress.base import Compressor, Payload
 from fedtf.compress.message import Bundle, Message, wrapped
 from fedtf.ops.nests import Group, grouped, map_leaves, packed_like
 from fedtf.ops.randomness import Seed
+from fedtf.ops.shapes import dimensions
 from fedtf.ops.tensors import widened
 
 
@@ -49,18 +50,18 @@ class ErrorFeedback:
         return ([pair and pair[side] for pair in pairs] for side in (0, 1))
 
 
-def _fed_back(
+def _received(
     compressor: Compressor, x: tf.Tensor, residual: tf.Tensor, *key: tf.Tensor
-) -> tuple[Payload, tf.Tensor, tf.Tensor]:
+) -> tuple[tf.Tensor, tf.Tensor]:
+    owed = widened(x) + residual
+    sent = compressor._round_trip(tf.cast(owed, x.dtype), *key)
+    return sent, owed - widened(sent)
+
+
+def _packed(
+    compressor: Compressor, x: tf.Tensor, residual: tf.Tensor, *key: tf.Tensor
+) -> tuple[Payload, tf.Tensor]:
     owed = widened(x) + residual
     payload = compressor._payload(tf.cast(owed, x.dtype), *key)
-    sent = compressor._restored_like(x, payload)
-    return payload, sent, owed - widened(sent)
-
-
-def _received(*arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    return _fed_back(*arguments)[1:]
-
-
-def _packed(*arguments: Any) -> tuple[Payload, tf.Tensor]:
-    return _fed_back(*arguments)[::2]
+    sent = compressor._restored(tuple(payload), tuple(dimensions(x)), x.dtype, *payload.values())
+    return payload, owed - widened(sent)

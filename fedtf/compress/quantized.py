@@ -27,7 +27,7 @@ class QSGD(Compressor):
 
     levels: int = 64
 
-    is_random = is_elementwise = True
+    is_random = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", whole_number("levels", self.levels, 1, 2**15 - 1))
@@ -38,14 +38,31 @@ class QSGD(Compressor):
 
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         rows = by_device(x)
-        codes, step = fused(QSGD._packed, (self,), [rows], [key])
+        codes, step = fused(QSGD._codes, (self,), [rows], [key])
+        if 8 % self._bits:  # By itself, since XLA does not vectorise draws that straddle bytes.
+            codes = fused(_pack_bits, (self._bits,), [codes])
         return {"codes": trimmed(codes, _bytes_for(dimensions(rows)[1], self._bits)), "step": step}
 
     def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
         values = fused(QSGD._unpacked, (self, dtype), [payload["codes"]], [payload["step"]])
         return trimmed(values, math.prod(shape[1:]))
 
-    def _packed(self, rows: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
+        rows = by_device(x)
+        return trimmed(fused(QSGD._rounded, (self,), [rows], [key]), dimensions(rows)[1])
+
+    def _codes(self, rows: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        levels, step = self._levels(rows, key)
+        codes = levels + self.levels
+        return tf.cast(codes, tf.uint16) if 8 % self._bits else _pack_bits(self._bits, codes), step
+
+    def _unpacked(self, dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        return _multiples(dtype, _unpack_bits(self._bits, codes) - self.levels, step)
+
+    def _rounded(self, rows: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        return _multiples(rows.dtype, *self._levels(rows, key))
+
+    def _levels(self, rows: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         devices, size = tf.unstack(tf.shape(rows))
         wide, unit = _safe_to_add(rows)
         root = tf.sqrt(row_sums(wide * wide))
@@ -56,14 +73,14 @@ class QSGD(Compressor):
         draws = randomness.uniform(key, size, tf.range(devices)[:, None])
         floor = tf.floor(steps)
         level = tf.cast(floor, tf.int32) + tf.cast(draws < steps - floor, tf.int32)
-        codes = tf.clip_by_value(level, -self.levels, self.levels) + self.levels
-        return _pack_bits(codes, self._bits), step
+        return tf.clip_by_value(level, -self.levels, self.levels), step
 
-    def _unpacked(self, dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        values = tf.cast(_unpack_bits(codes, self._bits) - self.levels, step.dtype) * step
-        # Rounding up must not take a finite value to infinity. 0 times a bad step is NaN.
-        most = tf.constant(float(dtype.max), step.dtype)
-        return tf.cast(tf.clip_by_value(values, -most, most) + 0 * step, dtype)
+
+def _multiples(dtype: tf.DType, levels: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    values = tf.cast(levels, step.dtype) * step
+    # Rounding up must not take a finite value to infinity. 0 times a bad step is NaN.
+    most = tf.constant(float(dtype.max), step.dtype)
+    return tf.cast(tf.clip_by_value(values, -most, most) + 0 * step, dtype)
 
 
 @dataclass(frozen=True)
@@ -73,8 +90,6 @@ class Sign(Compressor):
     >>> Sign()([1.0, -3.0]).numpy().tolist()
     [2.0, -2.0]
     """
-
-    is_elementwise = True
 
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         rows = by_device(x)
@@ -86,15 +101,29 @@ class Sign(Compressor):
         values = fused(_unpacked_signs, (dtype,), [payload["signs"]], [payload["scale"]])
         return trimmed(values, math.prod(shape[1:]))
 
+    def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
+        rows = by_device(x)
+        size = dimensions(rows)[1]
+        return trimmed(fused(_signed_means, (), [rows], [tf.cast(size, tf.float64)]), size)
+
 
 def _packed_signs(rows: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    wide, unit = _safe_to_add(rows)
-    mean = row_sums(tf.abs(wide)) / tf.maximum(size, 1) * unit
-    return _pack_bits(tf.cast(rows < 0, tf.int32), 1), tf.cast(mean, widened(rows).dtype)
+    return _pack_bits(1, rows < 0), _mean_magnitude(rows, size)
 
 
 def _unpacked_signs(dtype: tf.DType, signs: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.where(_unpack_bits(signs, 1) == 1, -scale, scale), dtype)
+    return tf.cast(tf.where(_unpack_bits(1, signs) == 1, -scale, scale), dtype)
+
+
+def _signed_means(rows: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    scale = _mean_magnitude(rows, size)
+    return tf.cast(tf.where(rows < 0, -scale, scale), rows.dtype)
+
+
+def _mean_magnitude(rows: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    wide, unit = _safe_to_add(rows)
+    mean = row_sums(tf.abs(wide)) / tf.maximum(size, 1) * unit
+    return tf.cast(mean, widened(rows).dtype)
 
 
 def _safe_to_add(rows: tf.Tensor) -> tuple[tf.Tensor, Any]:
@@ -122,11 +151,11 @@ def _bytes_for(size: Any, bits: int) -> Any:
     return -(-size // codes) * group_bytes
 
 
-def _pack_bits(codes: tf.Tensor, bits: int) -> tf.Tensor:
-    return tf.cast(_regrouped(codes, bits, 8, *_group(bits)), tf.uint8)
+def _pack_bits(bits: int, codes: tf.Tensor) -> tf.Tensor:
+    return tf.cast(_regrouped(tf.cast(codes, tf.int32), bits, 8, *_group(bits)), tf.uint8)
 
 
-def _unpack_bits(packed: tf.Tensor, bits: int) -> tf.Tensor:
+def _unpack_bits(bits: int, packed: tf.Tensor) -> tf.Tensor:
     return _regrouped(tf.cast(packed, tf.int32), 8, bits, *_group(bits)[::-1])
 
 
@@ -137,12 +166,19 @@ def _regrouped(numbers: tf.Tensor, old: int, new: int, old_count: int, new_count
     devices, size = tf.unstack(tf.shape(numbers))
     groups = -(-size // old_count)
     padded = tf.pad(numbers, [[0, 0], [0, groups * old_count - size]])
-    # How far each old number lies above each new one. Those that do not overlap it shift away.
-    offsets = tf.range(old_count) * old - tf.range(new_count)[:, None] * new
-    parts = tf.bitwise.right_shift(
-        tf.bitwise.left_shift(
-            tf.reshape(padded, [devices, groups, 1, old_count]), tf.clip_by_value(offsets, 0, new)
-        ),
-        tf.clip_by_value(-offsets, 0, old),
-    )
-    return tf.reshape(tf.reduce_sum(parts & (2**new - 1), 3), [devices, groups * new_count])
+    grouped = tf.reshape(padded, [devices, groups, old_count])
+    if old_count == 1:
+        news = tf.bitwise.right_shift(grouped, tf.range(new_count) * new)
+    else:
+        olds = tf.unstack(grouped, old_count, 2)
+        news = tf.stack([_bits_at(olds, old, n * new, new) for n in range(new_count)], 2)
+    return tf.reshape(news & (2**new - 1), [devices, groups * new_count])
+
+
+def _bits_at(numbers: list[tf.Tensor], width: int, start: int, count: int) -> tf.Tensor:
+    """Of numbers laid end to end, at least `count` bits from `start` on."""
+    first, *rest = numbers[start // width : -(-(start + count) // width)]
+    bits = tf.bitwise.right_shift(first, start % width)
+    for place, number in enumerate(rest, 1):
+        bits |= tf.bitwise.left_shift(number, place * width - start % width)
+    return bits

@@ -105,6 +105,16 @@ def test_messages_are_really_packed(c, bits):
     assert 0 < c.compress(normal(8000), seed=0).nbytes - 1000 * bits <= 8
 
 
+@pytest.mark.parametrize("bits", [2, 3, 4, 6, 7, 8, 10, 13, 16])
+def test_codes_are_packed_end_to_end_and_a_call_gives_what_they_restore(bits):
+    c, x = QSGD(2 ** (bits - 1) - 1), normal(24)
+    message = c.compress(x, seed=1)
+    whole = int.from_bytes(message.codes.numpy().tobytes(), "little")
+    levels = np.array([whole >> bits * n & 2**bits - 1 for n in range(24)]) - c.levels
+    for found in (c.decompress(message), c(x, seed=1)):
+        np.testing.assert_array_equal(found, np.float32(levels) * message.step)
+
+
 @given(st.lists(st.integers(-3, 3), max_size=12), st.integers(1, 14))
 def test_top_k_keeps_the_first_of_equal_magnitudes(values, k):
     x = np.array(values, np.float32)
