@@ -169,6 +169,8 @@ def _regrouped(numbers: tf.Tensor, old: int, new: int, old_count: int, new_count
     grouped = tf.reshape(padded, [devices, groups, old_count])
     if old_count == 1:
         news = tf.bitwise.right_shift(grouped, tf.range(new_count) * new)
+    elif new_count == 1:
+        news = tf.reduce_sum(tf.bitwise.left_shift(grouped, tf.range(old_count) * old), 2)
     else:
         olds = tf.unstack(grouped, old_count, 2)
         news = tf.stack([_bits_at(olds, old, n * new, new) for n in range(new_count)], 2)
