@@ -41,7 +41,7 @@ class PowerSGD(Compressor):
         if not tf.is_tensor(factor_bytes) and factor_bytes >= rows * columns * x.dtype.size:
             return {"values": x}
         blank = tf.zeros([self.rank, columns], tf.int8)
-        start = trimmed(fused(_centred_noise, (), [blank], [key]), columns)
+        start = trimmed(fused(_centred_noise, (), [blank], key=key), columns)
         matrices = tf.reshape(x, [devices, rows, columns])
         left, right = _factors(self.iterations, matrices, start)
         return {"left": left, "right": right}

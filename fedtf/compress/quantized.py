@@ -38,7 +38,7 @@ class QSGD(Compressor):
 
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         rows = by_device(x)
-        codes, step = fused(QSGD._codes, (self,), [rows], [key])
+        codes, step = fused(QSGD._codes, (self,), [rows], key=key)
         if 8 % self._bits:  # By itself, since XLA does not vectorise draws that straddle bytes.
             codes = fused(_pack_bits, (self._bits,), [codes])
         return {"codes": trimmed(codes, _bytes_for(dimensions(rows)[1], self._bits)), "step": step}
@@ -49,7 +49,7 @@ class QSGD(Compressor):
 
     def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
         rows = by_device(x)
-        return trimmed(fused(QSGD._rounded, (self,), [rows], [key]), dimensions(rows)[1])
+        return trimmed(fused(QSGD._rounded, (self,), [rows], key=key), dimensions(rows)[1])
 
     def _codes(self, rows: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         levels, step = self._levels(rows, key)

@@ -111,13 +111,14 @@ class RandomK(_Sparse):
                     _first_of_shuffle,
                     (),
                     [tf.zeros([count, k], tf.int8)],
-                    [key, tf.constant([size, k])],
+                    [tf.constant([size, k])],
+                    key=key,
                 ),
                 k,
             )
         else:
             drawn = tf.math.top_k(
-                trimmed(fused(_lots, (), [tf.zeros([count, size], tf.int8)], [key]), size), k
+                trimmed(fused(_lots, (), [tf.zeros([count, size], tf.int8)], key=key), size), k
             ).indices
         indices = tf.broadcast_to(drawn, [devices, count, k])
         values = widened(_picked(rows, indices))
@@ -160,7 +161,7 @@ def _lots(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     return tf.bitcast(randomness.words(key, size, tf.range(count)[:, None]), tf.int32)
 
 
-def _first_of_shuffle(blank: tf.Tensor, key: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+def _first_of_shuffle(blank: tf.Tensor, sizes: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     """For each row, the first k of a random order of range(size), with work for only those."""
     count, width = tf.unstack(tf.shape(blank))
     places = tf.minimum(tf.range(width), sizes[1] - 1) + tf.zeros([count, 1], tf.int32)

@@ -1,5 +1,6 @@
 """Runs a kernel as one XLA computation, without compiling it again for every new size."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from fedtf.ops.folds import is_long
 # the power of two above them, to which all other sizes are padded.
 _EXACT_SIZES = 3
 _SMALLEST = 256
+_HAS_TWO_CORES = os.cpu_count() == 2
 _exact: dict[Hashable, set[Hashable]] = defaultdict(set)
 
 
@@ -22,24 +24,46 @@ def fused(
     arrays: Sequence[tf.Tensor],
     others: Sequence[tf.Tensor] = (),
     filler: int = 0,
+    key: tf.Tensor | None = None,
 ) -> Any:
     """`kernel(*constants, *arrays, *others)`, with `filler` added along the arrays' last axis.
 
-    The caller cuts the results back to size, with `trimmed`.
+    The caller cuts the results back to size, with `trimmed`. A kernel that draws gets `key` last.
     """
+    others = [*others] if key is None else [*others, key]
     size = arrays[0].shape[-1]
     if size is None:
         size = tf.shape(arrays[0])[-1]
         ceiling = tf.constant([2**power for power in range(8, 31)] + [2**31 - 1])
         margin = tf.reduce_min(tf.where(ceiling >= size, ceiling, ceiling[-1])) - size
     else:
-        key = kernel, constants, tuple(array.dtype for array in arrays)
-        is_exact = size > _SMALLEST and _earns_compiling(key, size, size)
+        kind = kernel, constants, tuple(array.dtype for array in arrays)
+        is_exact = size > _SMALLEST and _earns_compiling(kind, size, size)
         margin = 0 if is_exact else _ceiling(size) - size
+        if is_exact and size % 2 and key is not None and _HAS_TWO_CORES:
+            return compiled(_evened, (kernel, constants, len(arrays), filler), [*arrays, *others])
     if tf.is_tensor(margin) or margin:
-        margins = [[0, 0]] * (arrays[0].shape.rank - 1) + [[0, margin]]
-        arrays = [tf.pad(array, margins, constant_values=filler) for array in arrays]
+        arrays = _padded(arrays, margin, filler)
     return compiled(kernel, constants, [*arrays, *others])
+
+
+def _evened(
+    kernel: Callable[..., Any],
+    constants: tuple[Hashable, ...],
+    count: int,
+    filler: int,
+    *tensors: tf.Tensor,
+) -> Any:
+    """XLA does not vectorise a loop of odd length that it shares between exactly two threads.
+
+    Draws then take eight times as long. Other kernels lose less than cutting the result costs.
+    """
+    return kernel(*constants, *_padded(tensors[:count], 1, filler), *tensors[count:])
+
+
+def _padded(arrays: Sequence[tf.Tensor], margin: Any, filler: int) -> list[tf.Tensor]:
+    margins = [[0, 0]] * (arrays[0].shape.rank - 1) + [[0, margin]]
+    return [tf.pad(array, margins, constant_values=filler) for array in arrays]
 
 
 def compiled(

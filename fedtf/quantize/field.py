@@ -213,7 +213,7 @@ class Field(Quantizer):
 
     def _uniform(self, shape: Any, key: tf.Tensor) -> tf.Tensor:
         blank = tf.zeros(shape, tf.int8)
-        elements = fused(Field._drawn, (self,), [tf.reshape(blank, [-1])], [key])
+        elements = fused(Field._drawn, (self,), [tf.reshape(blank, [-1])], key=key)
         return tf.cast(shaped_like(elements, blank), tf.int64)
 
     def _drawn(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:

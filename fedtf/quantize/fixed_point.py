@@ -202,7 +202,7 @@ def _mapped(count: int, kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf.
     flat = [tf.reshape(array, [-1]) for array in tensors[:count]]
     # 0 can always be encoded, and 1 can always be inverted.
     filler = int(kernel is not Quantizer.rounded)
-    result, valid = fused(_guarded, (count, kernel, *constants), flat, tensors[count:], filler)
+    result, valid = fused(_guarded, (count, kernel, *constants), flat, (), filler, *tensors[count:])
     return shaped_like(result, tensors[0]), valid
 
 

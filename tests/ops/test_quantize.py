@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fedtf import FedtfError, Field, FixedPoint
+from fedtf.compress import QSGD
 from fedtf.ops import fused, randomness
 
 PRIMES = [3, 257, 2**26 - 5, 2**31 - 1, 2**32 - 5, 2**32 + 15, 2**53 - 111, 2**61 - 1]
@@ -236,6 +237,19 @@ def test_random_bits_pass_statistical_tests():
     assert np.abs(np.corrcoef(series) - np.eye(8)).max() < 4 / 2**9
     pairs = np.histogram2d(draws[0, ::2], draws[0, 1::2], 64)[0]
     assert stats.chisquare(pairs.ravel()).pvalue > 1e-3
+
+
+def test_an_odd_size_draws_the_same_however_many_cores_there_are(monkeypatch):
+    x = np.random.default_rng(0).normal(size=40_001).astype("f")
+    monkeypatch.setattr(fused, "_EXACT_SIZES", 99)
+    found = []
+    for has_two in (False, True):
+        monkeypatch.setattr(fused, "_HAS_TWO_CORES", has_two)
+        draw = tf.function(
+            lambda x: (Field().encode(x, 1), QSGD()(x, 1), Field().uniform(x.shape, seed=1))
+        )
+        found.append(np.float64(draw(x)))
+    np.testing.assert_array_equal(*found)
 
 
 def test_a_doubling_of_size_compiles_at_most_four_shapes(monkeypatch):
