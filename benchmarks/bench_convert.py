@@ -1,8 +1,10 @@
 """Converting each kind of source: as a whole process, and from a Python that is already running."""
 
 import hashlib
+import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import scipy.io
@@ -79,8 +81,10 @@ process("a million short rows", "csv", "csv", short_rows, clients=100_000)
 
 def hash_and_write(x):
     exec(EMPTY_JOB.replace("range(6)", "range(1)"))
-    hashlib.sha256(x)
-    x.tofile(tempfile.mktemp(dir=folder))
+    with ThreadPoolExecutor() as pool:
+        for part in np.array_split(x, os.cpu_count()):
+            pool.submit(hashlib.sha256, part)
+            pool.submit(part.tofile, tempfile.mktemp(dir=folder))
 
 
 for shape in ((1000, 14), (300_000, 14), (60_000, 28, 28, 1), (20_000, 2000)):

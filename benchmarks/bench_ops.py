@@ -107,7 +107,7 @@ def elementwise(size):
         ),
         "inv": ([v], field.inv, hand.inverse, hand.inverse, None),
         "sum": (
-            [v.reshape(100, -1)],
+            [v[: size // 100 * 100].reshape(100, -1)],
             lambda v: field.sum(v, 0),
             lambda v: v.sum(0) % P,
             lambda v: tf.reduce_sum(v, 0) % P,
@@ -139,7 +139,7 @@ def elementwise(size):
         ),
         "Sign": ([x], compress.Sign(), hand.numpy_sign, hand.plain_sign, limits.SCALING),
         "PowerSGD": (
-            [x.reshape(2000 if size > 10**4 else 100, -1), SEED],
+            [x[: size // 2000 * 2000].reshape(2000 if size > 10**4 else 100, -1), SEED],
             compress.PowerSGD(2),
             hand.numpy_power,
             hand.plain_power,

@@ -46,7 +46,7 @@ class Compressor:
 
     def decompress(self, message: Message | Bundle) -> Any:
         parts = message.messages if isinstance(message, Bundle) else (message,)
-        constants = [(self, *part.layout) if part else () for part in parts]
+        constants = [(self, *_layout(part)) if part else () for part in parts]
         groups = [tuple(map(as_tensor, part.payload.values())) if part else None for part in parts]
         restored = replayed_for_each(Compressor._restored, constants, groups)
         if isinstance(message, Bundle):
@@ -84,6 +84,12 @@ class Compressor:
 
     def _round_trip(self, x: tf.Tensor, key: tf.Tensor | None = None) -> tf.Tensor:
         return tf.reshape(self.received(x if self.stacked else _one_device(x), key), dimensions(x))
+
+
+def _layout(message: Message) -> tuple[Any, ...]:
+    """The payload's names, the shape and the type. Eagerly they are a key for a graph."""
+    shape = tuple(map(int, message.shape)) if tf.executing_eagerly() else message.shape
+    return tuple(message.payload), shape, message.dtype
 
 
 def _one_device(x: tf.Tensor) -> tf.Tensor:

@@ -26,12 +26,6 @@ class Message:
         """The payload's size: an int, or a tensor in a graph that does not know the shapes."""
         return sum(math.prod(dimensions(part)) * part.dtype.size for part in self.payload.values())
 
-    @property
-    def layout(self) -> tuple[Any, ...]:
-        """The payload's names, the shape and the type. Eagerly they are a key for a graph."""
-        shape = tuple(map(int, self.shape)) if tf.executing_eagerly() else self.shape
-        return tuple(self.payload), shape, self.dtype
-
     def replace(self, **parts: Any) -> "Message":
         """The same message with other entries, such as the sum of many devices' `values`."""
         payload = dict(self.payload)

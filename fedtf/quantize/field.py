@@ -101,14 +101,10 @@ class Field(Quantizer):
     def from_bytes(self, random: Any, shape: Any = _FLAT) -> tf.Tensor:
         """One uniform element for each 16 random bytes, as from `secrets.token_bytes`."""
         raw = tf.convert_to_tensor(bytes(random) if isinstance(random, bytearray) else random)
-        elements, is_whole = replayed(
-            Field._from_bytes,
-            (self,),
-            [raw if raw.dtype == tf.uint8 else tf.io.decode_raw(raw, tf.uint8)],
-        )
-        elements = checked(
-            elements, is_whole, f"from_bytes takes {self.BYTES_PER_ELEMENT} bytes an element."
-        )
+        raw = raw if raw.dtype == tf.uint8 else tf.io.decode_raw(raw, tf.uint8)
+        elements, whole = replayed(Field._from_bytes, (self,), [raw])
+        refusal = f"from_bytes takes {self.BYTES_PER_ELEMENT} bytes an element."
+        elements = checked(elements, whole, refusal)
         return elements if shape is _FLAT else tf.reshape(elements, shape)
 
     def uniform(self, shape: Any, *, seed: Seed) -> tf.Tensor:

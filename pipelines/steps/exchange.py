@@ -27,7 +27,7 @@ def spill(scratch: Path, _: int, routings: Iterable[Routing]) -> Iterator[tuple[
     staged = staged_path(scratch, routing.block.id)
     try:
         for bucket, entries in _by_bucket(scratch, routing):
-            with _spilling[bucket % 64], spill_file(scratch, bucket).open("ab") as file:
+            with _spilling[bucket % len(_spilling)], spill_file(scratch, bucket).open("ab") as file:
                 file.write(entries.data)
     except FileNotFoundError:
         # Another attempt has done it all. If not, writing finds that rows were lost.
