@@ -1,5 +1,6 @@
 """Rounds, devices, many clients, and data larger than memory."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +113,7 @@ peers.clear()
 path = fedtf.convert(
     "epsilon", folder / "epsilon", source=generated.epsilon(folder / "rows", 100_000), clients=100
 )
+os.sync()  # Or writing it out would take a core from the contenders.
 stock, budget = Stock(path), 160_000_000
 files = tf.data.Dataset.from_tensor_slices(stock.files).shuffle(len(stock.files)).repeat()
 peers = {}
