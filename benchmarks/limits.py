@@ -44,7 +44,7 @@ def _after_reading(x, *_):
 
 
 def _drawing(x, seed):
-    draws = randomness.uniform(randomness.as_key(seed), x.shape[0])
+    draws = randomness.uniform(randomness.key_for(seed), x.shape[0])
     return tf.where(_read(x), x, draws)
 
 

@@ -7,8 +7,7 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError
 from fedtf.ops.calls import replayed
-from fedtf.ops.folds import is_long
-from fedtf.ops.fused import compiled, is_common
+from fedtf.ops.fused import fused_if_long
 from fedtf.ops.tensors import as_tensor
 
 _FEW_COLUMNS = 16
@@ -51,9 +50,12 @@ def _counted(
 
 def _argmax(outputs: tf.Tensor) -> tf.Tensor:
     """The first of the largest columns, or −1 for a row with NaN."""
-    is_narrow = (outputs.shape[-1] or 0) <= _FEW_COLUMNS
-    if is_narrow and is_long(outputs) and is_common(_argmax_by_column, (), [outputs]):
-        return compiled(_argmax_by_column, (), [outputs])
+    if (outputs.shape[-1] or 0) > _FEW_COLUMNS:
+        return _argmax_by_row(outputs)
+    return fused_if_long(_argmax_by_column, (), [outputs], _argmax_by_row)
+
+
+def _argmax_by_row(outputs: tf.Tensor) -> tf.Tensor:
     has_nan = tf.reduce_any(tf.math.is_nan(outputs), -1)
     return tf.where(has_nan, -1, tf.argmax(outputs, -1, tf.int32))
 

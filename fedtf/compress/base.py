@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from fedtf.compress.message import Bundle, Message, wrapped
 from fedtf.errors import FedtfError
-from fedtf.ops.nests import Group, grouped, packed_like, replayed_for_each
-from fedtf.ops.randomness import Seed, as_key
+from fedtf.ops.nests import Group, for_each, grouped, packed_like
+from fedtf.ops.randomness import Seed, as_pair
 from fedtf.ops.shapes import dimensions
 from fedtf.ops.tensors import as_tensor
 
@@ -27,6 +27,8 @@ class Compressor:
     stacked: bool = field(default=False, kw_only=True)
 
     is_random: ClassVar[bool] = False
+    # Whether all of `pack` and `unpack` is quick under XLA, so that short tensors can share a call.
+    is_fusable: ClassVar[bool] = False
 
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         """The tensors to send. The first axis of each is the devices."""
@@ -48,7 +50,9 @@ class Compressor:
         parts = message.messages if isinstance(message, Bundle) else (message,)
         constants = [(self, *_layout(part)) if part else () for part in parts]
         groups = [tuple(map(as_tensor, part.payload.values())) if part else None for part in parts]
-        restored = replayed_for_each(Compressor._restored, constants, groups)
+        is_static = all(type(size) is int for part in parts if part for size in part.shape)
+        fusable = self.is_fusable and is_static
+        restored = for_each(Compressor._restored, constants, groups, fusable=fusable)
         if isinstance(message, Bundle):
             return tf.nest.pack_sequence_as(message.structure, restored)
         return restored[0]
@@ -66,8 +70,8 @@ class Compressor:
                 raise FedtfError(f"{self} cannot take a tensor of the shape {x.shape}.")
         if self.is_random and seed is None:
             raise FedtfError(f"{type(self).__name__} is random, so it needs seed=.")
-        key = as_key(seed) if self.is_random else None
-        return replayed_for_each(step, [(self,)] * len(groups), groups, key)
+        pair = as_pair(seed) if self.is_random else None
+        return for_each(step, [(self,)] * len(groups), groups, pair, fusable=self.is_fusable)
 
     def _payload(self, x: tf.Tensor, key: tf.Tensor | None = None) -> Payload:
         if self.stacked:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -50,18 +51,18 @@ class ErrorFeedback:
         return ([pair and pair[side] for pair in pairs] for side in (0, 1))
 
 
-def _received(
-    compressor: Compressor, x: tf.Tensor, residual: tf.Tensor, *key: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
+def _step(
+    packs: bool, compressor: Compressor, x: tf.Tensor, residual: tf.Tensor, *key: tf.Tensor
+) -> tuple[Payload | tf.Tensor, tf.Tensor]:
+    """The payload or what is received, and the new residual."""
     owed = widened(x) + residual
-    sent = compressor._round_trip(tf.cast(owed, x.dtype), *key)
-    return sent, owed - widened(sent)
+    given = tf.cast(owed, x.dtype)
+    if packs:
+        sent = compressor._payload(given, *key)
+        received = compressor._restored(tuple(sent), tuple(dimensions(x)), x.dtype, *sent.values())
+    else:
+        sent = received = compressor._round_trip(given, *key)
+    return sent, owed - widened(received)
 
 
-def _packed(
-    compressor: Compressor, x: tf.Tensor, residual: tf.Tensor, *key: tf.Tensor
-) -> tuple[Payload, tf.Tensor]:
-    owed = widened(x) + residual
-    payload = compressor._payload(tf.cast(owed, x.dtype), *key)
-    sent = compressor._restored(tuple(payload), tuple(dimensions(x)), x.dtype, *payload.values())
-    return payload, owed - widened(sent)
+_received, _packed = partial(_step, False), partial(_step, True)

@@ -27,7 +27,7 @@ class QSGD(Compressor):
 
     levels: int = 64
 
-    is_random = True
+    is_random = is_fusable = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", whole_number("levels", self.levels, 1, 2**15 - 1))
@@ -53,7 +53,8 @@ class QSGD(Compressor):
 
     def _codes(self, rows: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         levels, step = self._levels(rows, key)
-        codes = levels + self.levels
+        # Floats from 2^23 on end in their integer, which spares a slow cast.
+        codes = tf.bitcast(levels + (self.levels + 2**23), tf.int32) & 0xFFFF
         return tf.cast(codes, tf.uint16) if 8 % self._bits else _pack_bits(self._bits, codes), step
 
     def _unpacked(self, dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
@@ -67,20 +68,26 @@ class QSGD(Compressor):
         wide, unit = _safe_to_add(rows)
         root = tf.sqrt(row_sums(wide * wide))
         step = tf.cast(root / self.levels * unit, widened(rows).dtype)
-        # In float64 the reciprocal of a step neither overflows nor vanishes.
-        gain = tf.math.divide_no_nan(tf.ones_like(root), tf.cast(step, tf.float64) / unit)
-        steps = tf.cast(wide * gain, tf.float32)
+        # The reciprocal of the largest steps would vanish.
+        shrink = tf.where(step > 1, tf.ones_like(step) / 4, tf.ones_like(step))
+        gain = tf.math.divide_no_nan(tf.ones_like(step), step * shrink)
+        steps = tf.cast(widened(rows) * shrink * gain, tf.float32)
         draws = randomness.uniform(key, size, tf.range(devices)[:, None])
         floor = tf.floor(steps)
-        level = tf.cast(floor, tf.int32) + tf.cast(draws < steps - floor, tf.int32)
-        return tf.clip_by_value(level, -self.levels, self.levels), step
+        return _clipped(tf.where(draws < steps - floor, floor + 1, floor), self.levels), step
 
 
 def _multiples(dtype: tf.DType, levels: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
     values = tf.cast(levels, step.dtype) * step
     # Rounding up must not take a finite value to infinity. 0 times a bad step is NaN.
-    most = tf.constant(float(dtype.max), step.dtype)
-    return tf.cast(tf.clip_by_value(values, -most, most) + 0 * step, dtype)
+    return tf.cast(_clipped(values, dtype.max) + 0 * step, dtype)
+
+
+def _clipped(values: tf.Tensor, bound: Any) -> tf.Tensor:
+    """Two instructions, since unlike `tf.clip_by_value` it does not keep NaN."""
+    most = tf.constant(float(bound), values.dtype)
+    values = tf.where(values < most, values, most)
+    return tf.where(values > -most, values, -most)
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,8 @@ class Sign(Compressor):
     >>> Sign()([1.0, -3.0]).numpy().tolist()
     [2.0, -2.0]
     """
+
+    is_fusable = True
 
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         rows = by_device(x)

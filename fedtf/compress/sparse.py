@@ -12,7 +12,7 @@ from fedtf.compress.largest import largest
 from fedtf.errors import FedtfError, whole_number
 from fedtf.memory import LARGEST_BLOCK
 from fedtf.ops import randomness
-from fedtf.ops.folds import row_sums
+from fedtf.ops.folds import is_long, row_sums
 from fedtf.ops.fused import fused, fused_if_common
 from fedtf.ops.shapes import by_device, dimensions, trimmed
 from fedtf.ops.tensors import checked, widened
@@ -124,7 +124,7 @@ class RandomK(_Sparse):
         values = widened(_picked(rows, indices))
         if self.rescale:
             values *= tf.cast(size, values.dtype) / tf.cast(k, values.dtype)
-        zero_or_nan = fused(_zero_if_finite, (), [rows])
+        zero_or_nan = fused(_zero_if_finite, (), [rows]) if is_long(rows) else _zero_if_finite(rows)
         return tf.cast(values + zero_or_nan, rows.dtype), indices
 
 

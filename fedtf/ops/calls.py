@@ -6,9 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
+from tensorflow.python.eager import context, execute
 from tensorflow.python.eager.record import could_possibly_record
 
-Specs = tuple[tuple[tuple[int | None, ...], tf.DType], ...]
+Specs = tuple[tuple[tuple[int | None, ...] | None, tf.DType], ...]
+Trace = Callable[[Sequence[tf.Tensor]], Any]
 
 # An eager call becomes one graph once its shapes have come this often.
 _CALLS_BEFORE_TRACING = 3
@@ -21,7 +24,7 @@ def replayed(
     if tf.executing_eagerly():
         specs = specs_of(tensors)
         if next(_calls(function, constants, specs)) >= _CALLS_BEFORE_TRACING:
-            return _called(traced(function, constants, specs, False), tensors)
+            return traced(function, constants, specs, False)(tensors)
     return function(*constants, *tensors)
 
 
@@ -29,20 +32,42 @@ def is_under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def apart(result: Any) -> Any:
+    """Under XLA, keeps what made `result` out of the loops that use it."""
+    flat = tf.nest.flatten(result)
+    if not is_under_xla() or not all(tensor.shape.is_fully_defined() for tensor in flat):
+        return result
+    with flat[0].graph.gradient_override_map({"XlaOptimizationBarrier": "IdentityN"}):
+        return tf.nest.pack_sequence_as(result, [optimization_barrier(part)[0] for part in flat])
+
+
 def specs_of(tensors: Sequence[tf.Tensor]) -> Specs:
-    return tuple((tuple(tensor.shape), tensor.dtype) for tensor in tensors)
+    return tuple([(tensor._shape_tuple(), tensor.dtype) for tensor in tensors])
 
 
 @functools.lru_cache(maxsize=1024)
 def traced(
     function: Callable[..., Any], constants: tuple[Hashable, ...], specs: Specs, jit: bool
-) -> Any:
+) -> Trace:
     def bound(*tensors: tf.Tensor) -> Any:
         return function(*constants, *tensors)
 
     with tf.init_scope():
         graph = tf.function(bound, jit_compile=jit or None, autograph=False)
-        return graph.get_concrete_function(*(tf.TensorSpec(*spec) for spec in specs))
+        graph = graph.get_concrete_function(*(tf.TensorSpec(*spec) for spec in specs))
+    name, outputs, model = graph.name.decode(), len(graph.outputs), graph.structured_outputs
+    captured = graph.captured_inputs
+
+    def call(tensors: Sequence[tf.Tensor]) -> Any:
+        state = context.context()
+        if could_possibly_record() or not state.executing_eagerly():
+            return graph(*tensors)
+        # As one op, which saves 0.1 ms of Python but has no gradient.
+        return _packed(
+            model, iter(execute.execute(name, outputs, [*tensors, *captured], (), state))
+        )
+
+    return call
 
 
 @functools.lru_cache(maxsize=512)
@@ -50,17 +75,10 @@ def _calls(*_: Hashable) -> Iterator[int]:
     return itertools.count(1)
 
 
-def _called(graph: Any, tensors: Sequence[tf.Tensor]) -> Any:
-    """As one op, which saves 0.13 ms of Python but has no gradient."""
-    if could_possibly_record():
-        return graph(*tensors)
-    types = [output.dtype for output in graph.outputs]
-    flat = tf.raw_ops.StatefulPartitionedCall(args=tensors, Tout=types, f=graph)
-    return _packed(graph.structured_outputs, iter(flat))
-
-
 def _packed(model: Any, flat: Iterator[tf.Tensor]) -> Any:
     """`tf.nest.pack_sequence_as`, which takes as long as a small operation."""
+    if isinstance(model, tf.Tensor):
+        return next(flat)
     if isinstance(model, dict):
         return dict.fromkeys(model) | {name: _packed(model[name], flat) for name in sorted(model)}
-    return next(flat) if isinstance(model, tf.Tensor) else tuple(_packed(m, flat) for m in model)
+    return model and [_packed(part, flat) for part in model]

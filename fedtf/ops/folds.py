@@ -11,11 +11,13 @@ import tensorflow as tf
 
 from fedtf.ops.shapes import dimensions
 
+LONG = 2**17
+
 
 def is_long(x: tf.Tensor) -> bool:
     """Whether folding pays. Its extra steps make XLA use a thread pool, which takes 0.1 ms."""
     size = x.shape.num_elements()
-    return size is None or size >= 2**17
+    return size is None or size >= LONG
 
 
 def eighths(x: tf.Tensor, axis: int = -1) -> tuple[list[tf.Tensor], tf.Tensor]:

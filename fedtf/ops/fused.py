@@ -1,5 +1,7 @@
 """Runs a kernel as one XLA computation, without compiling it again for every new size."""
 
+import functools
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -7,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from fedtf.ops.calls import specs_of, traced
-from fedtf.ops.folds import is_long
+from fedtf.ops.calls import Specs, Trace, apart, is_under_xla, replayed, specs_of, traced
+from fedtf.ops.folds import LONG, is_long
 
 # Each doubling of size gets at most four compilations: three exact sizes, which need no copy, and
 # the power of two above them, to which all other sizes are padded.
@@ -39,6 +41,7 @@ def fused(
     else:
         kind = kernel, constants, tuple(array.dtype for array in arrays)
         is_exact = size > _SMALLEST and _earns_compiling(kind, size, size)
+        is_exact |= size > 0 and is_under_xla()  # Which compiles for these shapes anyway.
         margin = 0 if is_exact else _ceiling(size) - size
         if is_exact and size % 2 and key is not None and _HAS_TWO_CORES:
             return compiled(_evened, (kernel, constants, len(arrays), filler), [*arrays, *others])
@@ -70,36 +73,53 @@ def compiled(
     kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
 ) -> Any:
     """`kernel(*constants, *tensors)` under XLA, for a caller that sees to the sizes itself."""
-    return traced(kernel, constants, specs_of(tensors), True)(*tensors)
+    return apart(traced(kernel, constants, specs_of(tensors), True)(tensors))
 
 
 def fused_if_common(
     kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
 ) -> Any:
     """For a kernel that cannot be padded: XLA for a few shapes of each size, else plain ops."""
-    if is_common(kernel, constants, tensors):
-        return compiled(kernel, constants, tensors)
-    return kernel(*constants, *tensors)
+    run = _if_common(kernel, constants, specs_of(tensors))
+    return run(tensors) if run else replayed(kernel, constants, tensors)
+
+
+def fused_if_short(
+    kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
+) -> Any:
+    """For a function that calls `fused` kernels, where the calls take longer than the work."""
+    run = _if_common(kernel, constants, specs_of(tensors), LONG)
+    return run(tensors) if run else replayed(kernel, constants, tensors)
 
 
 def fused_if_long(
-    kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
+    kernel: Callable[..., Any],
+    constants: tuple[Hashable, ...],
+    tensors: Sequence[tf.Tensor],
+    otherwise: Callable[..., Any] | None = None,
 ) -> Any:
-    """For a kernel of a few ops, which on short tensors take less than the call of XLA."""
-    if is_long(tensors[0]):
-        return fused_if_common(kernel, constants, tensors)
-    return kernel(*constants, *tensors)
+    """For a kernel of a few ops, which on short tensors take less than the call of XLA.
+
+    `otherwise` does the same work, in a way that suits plain ops.
+    """
+    run = is_long(tensors[0]) and _if_common(kernel, constants, specs_of(tensors))
+    return run(tensors) if run else replayed(otherwise or kernel, constants, tensors)
 
 
-def is_common(
-    kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
-) -> bool:
-    """Whether these shapes are among the few of their size that the kernel is compiled for."""
-    sizes = [tensor.shape.num_elements() for tensor in tensors]
-    if None in sizes or max(sizes) <= _SMALLEST:
-        return False
-    shapes = tuple(tuple(tensor.shape) for tensor in tensors)
-    return _earns_compiling((kernel, constants), sum(sizes), shapes)
+@functools.lru_cache(maxsize=1024)
+def _if_common(
+    kernel: Callable[..., Any],
+    constants: tuple[Hashable, ...],
+    specs: Specs,
+    below: float = math.inf,
+) -> Trace | None:
+    """The kernel under XLA, if these shapes are among the few of their size that earn compiling."""
+    sizes = [tf.TensorShape(shape).num_elements() for shape, _ in specs]
+    if None in sizes or sum(sizes) <= _SMALLEST or max(sizes) >= below:
+        return None
+    if not _earns_compiling((kernel, constants), sum(sizes), specs):
+        return None
+    return traced(kernel, constants, specs, True)
 
 
 def _ceiling(size: int) -> int:

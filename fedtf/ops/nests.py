@@ -1,17 +1,22 @@
 """Takes users' nests apart, and runs a function on all their tensors in one eager call."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
 from itertools import islice
 from typing import Any
 
 import tensorflow as tf
 
 from fedtf.ops.calls import replayed
-from fedtf.ops.randomness import in_stream
-from fedtf.ops.tensors import as_tensor, is_plain
+from fedtf.ops.folds import is_long
+from fedtf.ops.fused import fused_if_short
+from fedtf.ops.randomness import key_for
+from fedtf.ops.tensors import as_tensor, checked, is_plain
 
 # The tensors at one place of several nests. None, as for a variable with no gradient, stays None.
 Group = tuple[tf.Tensor, ...] | None
+# A function, whether it also tells if its result is valid, and whether XLA can run all of it.
+_Job = tuple[Callable[..., Any], bool, bool]
 
 
 def is_nest(value: Any) -> bool:
@@ -40,27 +45,47 @@ def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
     return packed_like(nests[0], [group and function(*group) for group in grouped(*nests)])
 
 
-def replayed_for_each(
+def for_each(
     function: Callable[..., Any],
     constants: list[tuple[Hashable, ...]],
     groups: list[Group],
-    key: tf.Tensor | None = None,
+    seed: tf.Tensor | None = None,
+    *,
+    fusable: bool = False,
+    refusal: str | None = None,
 ) -> list[Any]:
-    """`function(*constants[n], *groups[n])` for each n. Given a key, its nth stream comes last."""
-    tensors = [tensor for group in groups for tensor in group or ()]
+    """`function(*constants[n], *groups[n])` for each n. Given a seed, its nth key comes last.
+
+    If it is `fusable`, all short groups share one XLA computation, since starting one takes longer
+    than their work. Given a `refusal`, it also returns whether its result is valid.
+    """
+    found, *valid = _run((function, refusal is not None, fusable), constants, groups, seed)
+    return found if refusal is None or not valid else checked(found, valid[0], refusal)
+
+
+def _run(job: _Job, constants: Sequence[Any], groups: list[Group], seed: tf.Tensor | None) -> Any:
+    """The results, and after them whether all are valid, if that is asked."""
+    tensors = [tensor for group in groups if group for tensor in group]
     if not tensors:
-        return [None] * len(groups)
-    calls = tuple((given, len(group or ())) for given, group in zip(constants, groups))
-    results = iter(replayed(_for_each, (function, calls), tensors + [key] * (key is not None)))
-    return [group and next(results) for group in groups]
+        return (groups,)
+    calls = tuple([(given, len(group or ())) for given, group in zip(constants, groups)])
+    run = fused_if_short if job[2] else replayed
+    return run(_in_turn, (job, calls), tensors if seed is None else [*tensors, seed])
 
 
-def _for_each(
-    function: Callable[..., Any], calls: tuple[tuple[Any, int], ...], *tensors: tf.Tensor
-) -> tuple[Any, ...]:
-    given, keys = iter(tensors), tensors[sum(size for _, size in calls) :]
-    return tuple(
-        function(*constants, *islice(given, size), *(in_stream(key, place) for key in keys))
-        for place, (constants, size) in enumerate(calls)
-        if size
-    )
+def _in_turn(job: _Job, calls: tuple[tuple[Any, int], ...], *tensors: tf.Tensor) -> Any:
+    (function, is_checked, fusable), given = job, iter(tensors)
+    groups = [tuple(islice(given, size)) or None for _, size in calls]
+    constants, seed = [call[0] for call in calls], next(given, None)
+    is_mixed = fusable and any(map(is_long, tensors))
+    short = [g if is_mixed and g and not any(map(is_long, g)) else None for g in groups]
+    shared, *valid = _run(job, constants, short, seed)
+    results = list(shared)
+    for place, group in enumerate(groups):
+        if group and not short[place]:
+            key = () if seed is None else (key_for(seed, place),)
+            results[place] = function(*constants[place], *group, *key)
+            if is_checked:
+                results[place], holds = results[place]
+                valid.append(holds)
+    return (results, reduce(tf.logical_and, valid)) if valid else (results,)

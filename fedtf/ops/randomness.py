@@ -10,29 +10,38 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import FedtfError
+from fedtf.ops.calls import apart
 
 Seed: TypeAlias = int | tuple[Any, Any] | list[Any] | tf.Tensor
 
 
-def as_key(seed: Seed | None) -> tf.Tensor:
-    """Three int64s: the seed as a pair, and 0 for the first of its independent streams."""
+def as_pair(seed: Seed | None) -> tf.Tensor:
+    """The seed as two int64s."""
+    if (
+        isinstance(seed, tf.Tensor)
+        and seed.dtype is tf.int64
+        and seed.shape.rank == 1
+        and seed.shape[0] == 2
+    ):
+        return seed
     parts: list[Any] = list(seed) if isinstance(seed, tuple | list) else [seed]
     if tf.executing_eagerly() or not any(map(tf.is_tensor, parts)):
         numbers = [n for p in parts for n in ([p] if type(p) is int else np.ravel(p).tolist())]
         if len(numbers) in (1, 2) and all(isinstance(number, int) for number in numbers):
             pair = [(number + 2**63) % 2**64 - 2**63 for number in (*numbers, 0)[:2]]
-            return tf.constant(np.array([*pair, 0], np.int64))
+            return tf.constant(np.array(pair, np.int64))
     else:
         tensors = [tf.reshape(part, [-1]) for part in parts]
         count = sum(tensor.shape[0] or 2 for tensor in tensors)
         if count <= 2 and all(tensor.dtype.is_integer for tensor in tensors):
-            rest = tf.constant([0] * (3 - count), tf.int64)
+            rest = tf.constant([0] * (2 - count), tf.int64)
             return tf.concat([*(tf.cast(tensor, tf.int64) for tensor in tensors), rest], 0)
     raise FedtfError(f"seed= must be an integer or a pair of integers, not {seed!r}.")
 
 
-def in_stream(key: tf.Tensor, stream: int) -> tf.Tensor:
-    return key + [0, 0, stream] if stream else key  # noqa: RUF005
+def key_for(pair: tf.Tensor, stream: int = 0) -> tf.Tensor:
+    """What names one of a seed's independent streams."""
+    return tf.concat([pair, tf.constant([stream], tf.int64)], 0)
 
 
 def words(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
@@ -71,6 +80,7 @@ def _hashed(key: tf.Tensor, counters: tf.Tensor, lanes: Any) -> tf.Tensor:
     state = tf.constant(0, tf.uint64)
     for part in (key[0], key[1], key[2], tf.cast(lanes, tf.int64)):
         state = _mix64(state + tf.bitcast(part, tf.uint64))
+    state = apart(state)  # Or XLA counts its cost for each value, and starts threads for a few.
     low, high = tf.cast(state, tf.uint32), tf.cast(_shifted(state, 32), tf.uint32)
     return _mix32(_mix32(tf.bitcast(counters, tf.uint32) + low) ^ high)
 

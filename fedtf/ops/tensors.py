@@ -30,11 +30,13 @@ def is_plain(value: Any) -> bool:
 def checked(result: Any, holds: tf.Tensor, message: str | tf.Tensor) -> Any:
     """`result`, if `holds`. XLA drops this check."""
     if tf.executing_eagerly():
-        if not holds.numpy():
+        if not holds:
             raise FedtfError(message)
         return result
     with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=[message])]):
-        return tf.nest.map_structure(tf.identity, result)
+        return tf.nest.map_structure(
+            lambda part: None if part is None else tf.identity(part), result
+        )
 
 
 def widened(x: tf.Tensor) -> tf.Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import product
 from typing import Any
 
@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
-from fedtf.ops.calls import replayed
-from fedtf.ops.folds import all_of, eighths, is_long
-from fedtf.ops.fused import compiled, fused, fused_if_common, fused_if_long, is_common
+from fedtf.ops.calls import apart, replayed
+from fedtf.ops.folds import all_of, eighths
+from fedtf.ops.fused import fused, fused_if_common, fused_if_long
 from fedtf.ops.nests import is_nest, map_leaves
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import dimensions, shaped_like, trimmed
@@ -79,7 +79,7 @@ class Field(Quantizer):
             return map_leaves(lambda *parts: self.sum(tf.stack(parts), axis, keepdims), *v)
         v = integers(as_tensor(v))
         axes = None if axis is None else tuple(np.ravel(axis).tolist())
-        total, valid = replayed(Field._sum, (self, axes, keepdims), [v])
+        total, valid = self._sum(axes, keepdims, v)
         return checked(total, valid, self._foreign)
 
     def matmul(
@@ -95,7 +95,7 @@ class Field(Quantizer):
         longest = None if lengths[0] is None else 1 << lengths[0].bit_length()
         b_is_smaller = (b.shape.num_elements() or 0) <= (a.shape.num_elements() or 0)
         constants = (self, longest, b_is_smaller, transpose_a, transpose_b)
-        result, valid = replayed(_product, constants, [a, b])
+        result, valid = fused_if_common(Field._matmul, constants, [a, b])
         return checked(result, valid, self._foreign)
 
     def from_bytes(self, random: Any, shape: Any = _FLAT) -> tf.Tensor:
@@ -111,7 +111,7 @@ class Field(Quantizer):
         """Uniform elements for simulation. Real masks need `from_bytes`."""
         if tf.executing_eagerly():  # It is a key for a graph.
             shape = tuple(np.ravel(shape).tolist())
-        return replayed(Field._uniform, (self, shape), [randomness.as_key(seed)])
+        return replayed(Field._uniform, (self, shape), [randomness.as_pair(seed)])
 
     def _stored(self, signed: tf.Tensor) -> tf.Tensor:
         return tf.where(signed < 0, signed + self.prime, signed)
@@ -123,7 +123,7 @@ class Field(Quantizer):
         # Unsigned, so that one comparison also refuses what is negative.
         return tf.bitcast(stored, tf.uint64) < tf.constant(self.prime, tf.uint64)
 
-    @property
+    @cached_property
     def _foreign(self) -> str:
         return f"{self} takes integers from 0 to {self.prime - 1}. Reduce others with from_int."
 
@@ -183,16 +183,15 @@ class Field(Quantizer):
         return tf.cast(self._stored(self._narrowed(remainder)), tf.int64)
 
     def _from_words(self, *words: tf.Tensor) -> tf.Tensor:
-        """Integers of up to four uint32s each, lowest first, modulo the prime.
-
-        The result is `_narrowed`: XLA works on half as many at a time in a kernel that has int64.
-        """
+        """Integers of up to four uint32s each, lowest first, modulo the prime."""
         halves = [tf.cast(half, tf.int32) for word in words for half in _limbs(word, 16, 2)]
         weights = [pow(2, 16 * place, self.prime) for place in range(len(halves))]
         # The quotient is below 2^19, so float32 finds it within one, and the overflows cancel.
         quotient = sum(tf.cast(n, tf.float32) * (w / self.prime) for n, w in zip(halves, weights))
         total = sum(self._narrowed(n) * w for n, w in zip(halves, weights))
-        return self._stored(total - self._narrowed(quotient + 0.5) * self.prime)
+        remainder = self._stored(total - self._narrowed(quotient + 0.5) * self.prime)
+        # XLA works on half as many at a time in a loop that has int64.
+        return tf.cast(apart(remainder), tf.int64)
 
     def _from_bytes(self, raw: tf.Tensor) -> Checked:
         raw = tf.reshape(raw, [-1])
@@ -202,15 +201,15 @@ class Field(Quantizer):
             tf.reshape(trimmed(raw, count * self.BYTES_PER_ELEMENT), [-1, 4]), tf.uint32
         )
         elements = trimmed(fused(Field._from_quarters, (self,), [words]), count)
-        return tf.cast(elements, tf.int64), tf.convert_to_tensor(size % self.BYTES_PER_ELEMENT == 0)
+        return elements, tf.convert_to_tensor(size % self.BYTES_PER_ELEMENT == 0)
 
     def _from_quarters(self, words: tf.Tensor) -> tf.Tensor:
         return self._from_words(*tf.unstack(tf.reshape(words, [-1, 4]), axis=1))
 
-    def _uniform(self, shape: Any, key: tf.Tensor) -> tf.Tensor:
-        blank = tf.zeros(shape, tf.int8)
+    def _uniform(self, shape: Any, seed: tf.Tensor) -> tf.Tensor:
+        blank, key = tf.zeros(shape, tf.int8), randomness.key_for(seed)
         elements = fused(Field._drawn, (self,), [tf.reshape(blank, [-1])], key=key)
-        return tf.cast(shaped_like(elements, blank), tf.int64)
+        return shaped_like(elements, blank)
 
     def _drawn(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         # With 32 bits more than the prime has, no element is likelier than another by 2^-32.
@@ -218,26 +217,38 @@ class Field(Quantizer):
         return self._from_words(*(randomness.words(key, tf.size(blank), lane) for lane in lanes))
 
     def _sum(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
-        if axes != () and v.shape.is_fully_defined() and is_long(v):
-            axis = max(axes or range(v.shape.rank), key=lambda axis: v.shape[axis])
-            if v.shape[axis] >= 8 and is_common(Field._folded, (self, axis), [v]):
-                v = compiled(Field._folded, (self, axis), [v])
-        return fused_if_long(Field._added, (self, axes, keepdims), [v])
+        return fused_if_long(Field._folded, (self, axes, keepdims), [v], Field._added)
 
     def _added(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
         # Limbs narrow enough for an int64 to hold the sum of all that any memory could.
         width = 62 - (v.shape.num_elements() or 2**36).bit_length()
         limbs = _limbs(v, width, math.ceil(self.prime.bit_length() / width))
         total = self._joined(width, *(tf.reduce_sum(n, axes, keepdims) % self.prime for n in limbs))
-        valid = all_of(self._holds(v))
+        valid = self._holds(tf.reduce_max(tf.bitcast(v, tf.uint64)))
         return tf.where(valid, total, tf.constant(INVALID, tf.int64)), valid
 
-    def _folded(self, axis: int, v: tf.Tensor) -> tf.Tensor:
-        """About an eighth of the terms, with the same sum. One pass both adds and checks."""
-        slices, rest = eighths(v, axis)
-        total = reduce(lambda a, b: self._add(a, b)[0], slices)
-        valid = reduce(tf.logical_and, map(self._holds, slices))
-        return tf.concat([tf.where(valid, total, tf.constant(INVALID, tf.int64)), rest], axis)
+    def _folded(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
+        """Eight terms at a time, so that one pass both adds and checks, and nothing is divided."""
+        shape = tf.reduce_sum(v, axes, keepdims).shape
+        for axis in range(v.shape.rank) if axes is None else axes:
+            terms = []
+            while v.shape[axis] >= 16:
+                slices, rest = eighths(v, axis)
+                terms += _lines(rest, axis)
+                v = apart(self._few_added(slices))
+            terms += _lines(v, axis)
+            while len(terms) > 8:
+                terms = [*terms[8:], self._few_added(terms[:8])]
+            v = apart(self._few_added(terms))
+        return tf.reshape(v, shape), all_of(self._holds(v))
+
+    def _few_added(self, terms: list[tf.Tensor]) -> tf.Tensor:
+        total = reduce(tf.add, terms)  # Eight may overflow, but not once 4·prime is taken off.
+        for power in reversed(range((len(terms) - 1).bit_length())):
+            less = total - (self.prime << power)
+            total = tf.where(less < 0, total, less)
+        signs = reduce(tf.bitwise.bitwise_or, [term | (self.prime - 1 - term) for term in terms])
+        return tf.where(signs < 0, tf.constant(INVALID, tf.int64), total)
 
     def _matmul(
         self,
@@ -274,10 +285,6 @@ class Field(Quantizer):
         return [tf.where(self._holds(v), low, tf.constant(np.nan, tf.float64)), *rest]
 
 
-def _product(*arguments: Any) -> Checked:
-    return fused_if_common(Field._matmul, arguments[:-2], arguments[-2:])
-
-
 def _span(bits: int, counts: tuple[int, ...]) -> int:
     return sum(math.ceil(bits / count) for count in counts)
 
@@ -287,6 +294,10 @@ def _limbs(v: tf.Tensor, width: int, count: int) -> list[tf.Tensor]:
     shifts = [tf.constant(width * place, v.dtype) for place in range(1, count)]
     tails = [v, *(tf.bitwise.right_shift(v, shift) for shift in shifts)]
     return [tail & (2**width - 1) for tail in tails[:-1]] + tails[-1:]
+
+
+def _lines(v: tf.Tensor, axis: int) -> list[tf.Tensor]:
+    return tf.split(v, v.shape[axis], axis) if v.shape[axis] else []
 
 
 def _pieces(matrices: tf.Tensor, terms_last: bool) -> tf.Tensor:

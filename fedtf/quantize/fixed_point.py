@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,10 +12,10 @@ from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import all_of
 from fedtf.ops.fused import fused
-from fedtf.ops.nests import grouped, packed_like, replayed_for_each
+from fedtf.ops.nests import for_each, grouped, packed_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import shaped_like
-from fedtf.ops.tensors import checked, widened
+from fedtf.ops.tensors import widened
 
 # What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
 # passes it on, and it decodes to NaN.
@@ -25,6 +26,30 @@ _NO_FRACTION = np.float64(1.5 * 2**52)
 
 # A kernel maps flat tensors to its results, and to whether each of them is valid.
 Kernel = Callable[..., tuple[tf.Tensor, tf.Tensor]]
+
+
+def integers(tensor: tf.Tensor) -> tf.Tensor:
+    if tensor.dtype == tf.int64:
+        return tensor
+    if tensor.dtype == tf.uint64:
+        raise FedtfError("Expected integers that fit an int64, and got uint64.")
+    if tensor.dtype.is_integer or tensor.shape.num_elements() == 0:
+        return tf.cast(tensor, tf.int64)
+    raise FedtfError(f"Expected encoded integers, and got {tensor.dtype.name}. Encode them first.")
+
+
+def _reals(tensor: tf.Tensor) -> tf.Tensor:
+    if not (tensor.dtype.is_floating or tensor.dtype.is_integer) or tensor.dtype == tf.uint64:
+        raise FedtfError(f"encode takes real numbers, not {tensor.dtype.name}.")
+    return tensor
+
+
+class _Operands(NamedTuple):
+    accept: Callable[[tf.Tensor], tf.Tensor]
+    filler: int  # a value that every kernel takes
+
+
+_REALS, _STORED = _Operands(_reals, 0), _Operands(integers, 1)
 
 
 class Quantizer:
@@ -43,13 +68,13 @@ class Quantizer:
         NaN is an error, and so is a value that could overflow when `summands` like it are added.
         """
         limit = self.largest // whole_number("summands", summands, 1)
-        key = None if seed is None else randomness.as_key(seed)
+        pair = None if seed is None else randomness.as_pair(seed)
         return self._map(
             Quantizer.rounded,
             x,
             constants=(limit,),
-            key=key,
-            accept=_reals,
+            seed=pair,
+            operands=_REALS,
             refusal=self.refusal(summands),
         )
 
@@ -63,8 +88,9 @@ class Quantizer:
         By default it removes the `self.bits` extra bits of a product.
         """
         bits = self.bits if bits is None else whole_number("bits", bits, 0, 62)
-        return self._map(Quantizer._truncated, v, constants=(bits,), key=randomness.as_key(seed))
+        return self._map(Quantizer._truncated, v, constants=(bits,), seed=randomness.as_pair(seed))
 
+    @lru_cache(maxsize=64)  # noqa: B019
     def refusal(self, summands: int = 1) -> str:
         bound = self.largest // summands / 2**self.bits
         shared = f" with summands={summands}" if summands > 1 else ""
@@ -128,7 +154,7 @@ class Quantizer:
     def _holds(self, stored: tf.Tensor) -> tf.Tensor:
         return stored != INVALID
 
-    @property
+    @cached_property
     def _foreign(self) -> str:
         return f"{self} was given a value that an earlier operation could not compute."
 
@@ -137,18 +163,13 @@ class Quantizer:
         kernel: Kernel,
         *nests: Any,
         constants: tuple[Hashable, ...] = (),
-        key: tf.Tensor | None = None,
-        accept: Callable[[tf.Tensor], tf.Tensor] | None = None,
+        seed: tf.Tensor | None = None,
+        operands: _Operands = _STORED,
         refusal: str | None = None,
     ) -> Any:
-        """`accept` checks each operand's type, if that is not to be an integer."""
-        groups = [
-            group and _broadcast(*map(accept or integers, group)) for group in grouped(*nests)
-        ]
-        arguments = [(len(nests), kernel, self, *constants)] * len(groups)
-        results = replayed_for_each(_mapped, arguments, groups, key)
-        refusal = refusal or self._foreign
-        flat = [pair and checked(pair[0], pair[1], refusal) for pair in results]
+        groups, refusal = grouped(*nests), refusal or self._foreign
+        arguments = [(len(nests), operands, kernel, self, *constants)] * len(groups)
+        flat = for_each(_mapped, arguments, groups, seed, fusable=True, refusal=refusal)
         return packed_like(nests[0], flat)
 
 
@@ -166,16 +187,6 @@ class FixedPoint(Quantizer):
         return 2**63 - 1
 
 
-def integers(tensor: tf.Tensor) -> tf.Tensor:
-    if tensor.dtype == tf.int64:
-        return tensor
-    if tensor.dtype == tf.uint64:
-        raise FedtfError("Expected integers that fit an int64, and got uint64.")
-    if tensor.dtype.is_integer or tensor.shape.num_elements() == 0:
-        return tf.cast(tensor, tf.int64)
-    raise FedtfError(f"Expected encoded integers, and got {tensor.dtype.name}. Encode them first.")
-
-
 def _nearest(x: tf.Tensor) -> tf.Tensor:
     """For float64s up to `QUICK_LIMIT`. The sum has no fraction, so it ends in the integer."""
     return tf.bitcast(x + _NO_FRACTION, tf.int64) - _NO_FRACTION.view(np.int64)
@@ -189,21 +200,19 @@ def _as_int64(whole: tf.Tensor) -> tf.Tensor:
     return _nearest(high) * 2**32 + _nearest(tf.abs(whole - high * 2.0**32))
 
 
-def _reals(tensor: tf.Tensor) -> tf.Tensor:
-    if not (tensor.dtype.is_floating or tensor.dtype.is_integer) or tensor.dtype == tf.uint64:
-        raise FedtfError(f"encode takes real numbers, not {tensor.dtype.name}.")
-    return tensor
-
-
-def _mapped(count: int, kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """A kernel's results for the first `count` tensors, and whether all are valid."""
+def _mapped(
+    count: int, operands: _Operands, kernel: Kernel, *arguments: Any
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """A kernel's results for `count` tensors, which a key may follow, and whether all are valid."""
     constants = tuple(argument for argument in arguments if not tf.is_tensor(argument))
     tensors = arguments[len(constants) :]
-    flat = [tf.reshape(array, [-1]) for array in tensors[:count]]
-    # 0 can always be encoded, and 1 can always be inverted.
-    filler = int(kernel is not Quantizer.rounded)
-    result, valid = fused(_guarded, (count, kernel, *constants), flat, (), filler, *tensors[count:])
-    return shaped_like(result, tensors[0]), valid
+    arrays = _broadcast(*map(operands.accept, tensors[:count]))
+    flat = [tf.reshape(array, [-1]) for array in arrays]
+    key = tensors[-1] if len(tensors) > count else None
+    result, valid = fused(
+        _guarded, (count, kernel, *constants), flat, filler=operands.filler, key=key
+    )
+    return shaped_like(result, arrays[0]), valid
 
 
 def _guarded(count: int, kernel: Kernel, *arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:

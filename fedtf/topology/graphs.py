@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
-from fedtf.ops.randomness import Seed, as_key
+from fedtf.ops.randomness import Seed, as_pair
 
 Matrix: TypeAlias = tf.Tensor | tf.SparseTensor
 
@@ -76,10 +76,10 @@ def erdos_renyi(n: int, p: float, *, seed: Seed, sparse: bool = False) -> Matrix
     n = _nodes(n, sparse)
     if not 0 <= p <= 1:
         raise FedtfError(f"p must be from 0 to 1, not {p!r}.")
-    key = tf.get_static_value(as_key(seed))
-    if key is None:
+    pair = tf.get_static_value(as_pair(seed))
+    if pair is None:
         raise FedtfError("erdos_renyi needs a seed that is known when the function is traced.")
-    rng, pairs = np.random.default_rng(key.view(np.uint64)), n * (n - 1) // 2
+    rng, pairs = np.random.default_rng([*pair.view(np.uint64), 0]), n * (n - 1) // 2
     before = np.cumsum(np.arange(n))  # How many pairs lie among the nodes up to each.
     for _ in range(_MOST_DRAWS):
         drawn = rng.choice(pairs, rng.binomial(pairs, p), replace=False)

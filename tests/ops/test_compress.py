@@ -58,6 +58,25 @@ def test_recurring_eager_calls_on_a_nest_give_what_the_first_gave(c):
         np.testing.assert_allclose(results(), first, atol=1e-5)
 
 
+@pytest.mark.parametrize("c", [QSGD(300), Sign()], ids=str)
+def test_tensors_that_share_a_call_are_compressed_as_they_are_apart(c):
+    nest = [normal(300), None, normal(2**17), normal(9, 3)]
+    unknown_shapes = [[None if x is None else tf.TensorSpec([None] * x.ndim) for x in nest]]
+    apart = tf.function(lambda nest: c(nest, 1)).get_concrete_function(*unknown_shapes)(nest)
+    shared = c.decompress(c.compress(nest, 1))
+    assert shared[1] is None
+    for place in (0, 2, 3):
+        np.testing.assert_allclose(shared[place], apart[place], rtol=1e-6)
+
+
+def test_a_shared_call_has_a_gradient():
+    x = normal(300)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        total = tf.reduce_sum(tf.abs(Sign()(x)))  # The sum of magnitudes, which Sign keeps.
+    np.testing.assert_allclose(tape.gradient(total, x), np.sign(x), rtol=1e-5)
+
+
 @every_compressor
 def test_stacked_devices_are_compressed_apart(c):
     x = normal(3, 20, 30) * [[[1.0]], [[1e6]], [[0.0]]]

@@ -137,10 +137,26 @@ def test_long_products_and_sums_never_overflow(p, length):
 
 
 @pytest.mark.parametrize("p", [2**26 - 5, 2**61 - 1])
-@pytest.mark.parametrize("axis", [0, 1, None])
+@pytest.mark.parametrize("axis", [0, -1, None])
 def test_long_sums_agree_with_big_integers(p, axis):
     v = np.random.default_rng(0).integers(p, size=(21, 7001))
+    v[0] = v[:, 0] = p - 1
     assert ints(Field(p).sum(v, axis)) == np.array(v.astype(object).sum(axis) % p).tolist()
+    for place, foreign in (((3, 5), p), ((20, 7000), -1), ((9, 9), -(2**63))):
+        spoilt = v.copy()
+        spoilt[place] = foreign
+        with pytest.raises(FedtfError, match="from_int"):
+            Field(p).sum(spoilt, axis)
+
+
+@pytest.mark.parametrize("place", [0, 2, 3])
+def test_one_bad_value_anywhere_in_a_nest_is_an_error(place):
+    nest = [np.zeros(300, "f"), None, np.zeros(2**17, "f"), np.zeros(5, "f")]
+    nest[place][-1] = np.nan
+    with pytest.raises(FedtfError, match="cannot encode"):
+        Field().encode(nest)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="cannot encode"):
+        tf.function(Field().encode)(nest)
 
 
 def test_a_sum_needs_no_known_rank():
@@ -228,8 +244,9 @@ def test_nests_keep_their_structure_and_draw_apart():
 
 
 def test_random_bits_pass_statistical_tests():
-    keys = [randomness.as_key(seed) for seed in (0, 1, (0, 1))] + [
-        randomness.in_stream(randomness.as_key(0), 1)
+    keys = [
+        randomness.key_for(randomness.as_pair(seed), stream)
+        for seed, stream in ((0, 0), (1, 0), ((0, 1), 0), (0, 1))
     ]
     draws = np.array([randomness.uniform(key, 2**18) for key in keys], np.float64)
     assert stats.kstest(draws.ravel(), "uniform").pvalue > 1e-3
@@ -252,15 +269,16 @@ def test_an_odd_size_draws_the_same_however_many_cores_there_are(monkeypatch):
     np.testing.assert_array_equal(*found)
 
 
-def test_a_doubling_of_size_compiles_at_most_four_shapes(monkeypatch):
+@pytest.mark.parametrize("least", [2**10, 2**17])
+def test_a_doubling_of_size_compiles_at_most_four_shapes(monkeypatch, least):
     shapes, function = set(), fused.traced
 
-    def watched(*arguments):
-        return lambda x: shapes.add(x.shape[0]) or function(*arguments)(x)
+    def watched(kernel, constants, specs, jit):
+        shapes.add(specs[0][0])
+        return function(kernel, constants, specs, jit)
 
     monkeypatch.setattr(fused, "traced", watched)
-    for size in range(1025, 2049, 31):
-        assert ints(FixedPoint(1).encode(tf.range(size, dtype=tf.float32))) == [
-            *range(0, 2 * size, 2)
-        ]
+    for size in range(least + 1, 2 * least, least // 12):
+        encoded = FixedPoint(1).encode(tf.range(size, dtype=tf.float32))
+        np.testing.assert_array_equal(encoded, 2 * np.arange(size))
     assert len(shapes) == 4
