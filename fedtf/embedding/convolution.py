@@ -20,9 +20,8 @@ def prepared(kernel: Any, height: int, width: int, on_cpu: bool) -> Any:
         corners = [kernel[1 - i : 3 - i, 1 - j : 3 - j] for i in range(2) for j in range(2)]
         return ops.reshape(ops.concatenate(corners, -1), (4 * channels, -1))
     tiles_fit = height % _TILE == width % _TILE == 0 and max(height, width) <= _LARGEST_SIDE
-    if (
-        on_cpu and tiles_fit and channels >= _FEWEST_CHANNELS
-    ):  # A GPU's library makes its own choice.
+    # A GPU's library makes its own choice.
+    if on_cpu and tiles_fit and channels >= _FEWEST_CHANNELS:
         spread = np.kron(_evaluation(3), _evaluation(3)).astype(np.float32)
         nodes = ops.matmul(spread, ops.reshape(kernel, (9, -1)))
         return ops.reshape(nodes, (_NODES, 1, _NODES, channels, filters))

@@ -69,7 +69,8 @@ class Runner:
             yield scratch
 
     def run(self, job: Job) -> None:
-        keep_freed_blocks()
+        if self.in_process:
+            keep_freed_blocks()
         with (
             tempfile.TemporaryDirectory() as temporary,
             supervising(str(job.scratch)),

@@ -31,17 +31,18 @@ class Given:
 
     def digest(self, stretch: int) -> str:
         digest, start = hashlib.sha256(), stretch * self._stretch_rows
-        for content in self.raw(start, min(start + self._stretch_rows, self.rows)):
+        for content in self._raw(self.between(start, start + self._stretch_rows)):
             digest.update(content)
         return digest.hexdigest()
 
-    def raw(self, start: int, stop: int) -> Iterator[memoryview]:
-        step = rows_per_block(self.row_bytes)
-        for first in range(start, stop, step):
-            yield self.between(first, min(first + step, stop)).ravel().view(np.uint8).data
-
     def check_unchanged(self) -> None:
         """Its owner is waiting for the job."""
+
+    def _raw(self, rows: np.ndarray) -> Iterator[memoryview]:
+        """A block at a time, since strided rows are copied."""
+        step = rows_per_block(self.row_bytes)
+        for first in range(0, len(rows), step):
+            yield rows[first : first + step].ravel().view(np.uint8).data
 
 
 class Lent(Given):
@@ -69,8 +70,7 @@ class Lent(Given):
 class Saved(Given):
     def __init__(self, name: str, array: np.ndarray, files: Files) -> None:
         super().__init__(name, array)
-        content = Lent(name, array).raw(0, self.rows)
-        self._file = files.create(name, lambda file: list(map(file.write, content)))
+        self._file = files.create(name, lambda file: list(map(file.write, self._raw(array))))
 
     def between(self, start: int, stop: int) -> np.ndarray:
         rows = min(stop, self.rows) - start

@@ -57,8 +57,9 @@ class Planning:
             schema = replace(schema, fills=tuple(learnt.fills.tolist()) if has_gaps else None)
             notes += learnt.notes
 
-        wholes = list(map(_shrunk, (planned.positions, planned.pool.labels, planned.pool.rows)))
-        outline = outline_of(self.name, planned, schema, [whole.dtype for whole in wholes])
+        wholes = planned.positions, planned.pool.labels, planned.pool.rows
+        types = list(map(_smallest_type, wholes))
+        outline = outline_of(self.name, planned, schema, types)
         _check_room(scanner.scratch, planned, schema)
         recipe = self._recipe([item for item in in_order if isinstance(item, Digest)], notes)
         ending = (recipe, planned.client_names, planned.client_sizes, planned.label_counts)
@@ -67,7 +68,8 @@ class Planning:
         if lent:
             return picking.by_bucket(outline, planned)
         return enumerate(
-            Routing(own, *(w[span] for w in wholes)) for own, span in zip(staged, spans)
+            Routing(own, *(whole[span].astype(dtype) for whole, dtype in zip(wholes, types)))
+            for own, span in zip(staged, spans)
         )
 
     def _recipe(self, digests: list[Digest], notes: list[str]) -> dict[str, Any]:
@@ -104,6 +106,6 @@ def _check_room(scratch: Path, planned: Plan, schema: Schema) -> None:
         )
 
 
-def _shrunk(numbers: np.ndarray) -> np.ndarray:
+def _smallest_type(numbers: np.ndarray) -> np.dtype:
     is_float = numbers.dtype.kind == "f"
-    return numbers if is_float else numbers.astype(np.min_scalar_type(-1 - int(numbers.max())))
+    return numbers.dtype if is_float else np.min_scalar_type(-1 - int(numbers.max()))
