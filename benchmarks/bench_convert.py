@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -79,25 +80,29 @@ short_rows = generated.short_rows(folder / "short.csv", 1_000_000)
 process("a million short rows", "csv", "csv", short_rows, clients=100_000)
 
 
+def emptied():
+    """So that every contender writes new files, and none waits for another's to reach the disk."""
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+
+
 def hash_and_write(x):
     exec(EMPTY_JOB.replace("range(6)", "range(1)"))
     with ThreadPoolExecutor() as pool:
         for part in np.array_split(x, os.cpu_count()):
             pool.submit(hashlib.sha256, part)
-            pool.submit(part.tofile, tempfile.mktemp(dir=folder))
+            pool.submit(part.tofile, tempfile.mktemp(dir=out))
 
 
+out = folder / "arrays"
+emptied()
 for shape in ((1000, 14), (300_000, 14), (60_000, 28, 28, 1), (20_000, 2000)):
     x = rng.integers(256, size=shape, dtype="B").astype("B" if len(shape) > 2 else float)
     splits = {"train": (x, np.arange(len(x)) % 10), "test": (x[:100], np.arange(100) % 10)}
     compare(
         f"`fedtf.convert` of {'×'.join(f'{size:,}' for size in shape)} arrays",
-        lambda splits=splits: fedtf.convert(splits, tempfile.mkdtemp(dir=folder), clients=100),
-        {
-            "a `TFRecordWriter` loop": lambda splits=splits: per_row.in_loop(
-                splits.get, 100, folder / "peer"
-            )
-        },
+        lambda splits=splits: fedtf.convert(splits, out, clients=100),
+        {"a `TFRecordWriter` loop": lambda splits=splits: per_row.in_loop(splits.get, 100, out)},
         limit=("one empty stage, a SHA-256 and one write", lambda x=x: hash_and_write(x)),
-        repeats=5,
+        tidy=emptied,
     )

@@ -11,6 +11,7 @@ import fedtf
 import limits
 from fedtf import compress, topology
 from fedtf.ops.calls import replayed
+from fedtf.ops.fused import compiled
 from harness import compare
 
 field, rng, SEED = fedtf.Field(), np.random.default_rng(0), np.array([1, 2])
@@ -23,8 +24,13 @@ def in_graph(function):
 
 
 def as_one_op(function):
-    """The quickest eager call of a graph."""
-    return lambda *given: replayed(function, (), given)
+    """The quickest eager call of a kernel, or of a graph."""
+    kernel = getattr(function, "python_function", None)
+    return functools.partial(_called, compiled if kernel else replayed, kernel or function)
+
+
+def _called(run, function, *given):
+    return run(function, (), given)
 
 
 EAGER, GRAPH = "eager", "`tf.function`"
@@ -125,7 +131,7 @@ def elementwise(size):
             lambda seed: field.uniform([size], seed=seed),
             lambda _: rng.integers(P, size=size),
             lambda seed: tf.random.stateless_uniform([size], seed, 0, P, tf.int64),
-            None,
+            limits.hashing(size),
         ),
         "TopK": ([x], top, hand.numpy_top, hand.plain_top, limits.SELECTING),
         "RandomK": ([x, SEED], random, hand.numpy_random, hand.plain_random, limits.SELECTING),
@@ -207,7 +213,9 @@ def nest(name, sizes, limit, ours, *by_hand):
         for one in (*by_hand, limit[1])
     )
     work, inputs = f"`{name}`, a nest of {len(layers)} tensors", [*layers, SEED]
-    contest(work, inputs, lambda *x: ours(x[:-1], x[-1]), numpy, plain, (limit[0], least))
+    contest(
+        work, inputs, lambda *x: ours(x[:-1], x[-1]), numpy, plain, (limit[0], limits.fused(least))
+    )
 
 
 FOUR_LAYERS = (1728, 64, 36_864, 64, 147_456, 128, 589_824, 256)

@@ -29,11 +29,15 @@ def command(*words: object) -> Work:
 
 
 def race(
-    contenders: Mapping[str, Work], repeats: int = 5, warm: bool = True, turn: float = 0
+    contenders: Mapping[str, Work],
+    repeats: int = 5,
+    warm: bool = True,
+    turn: float = 0,
+    tidy: Work = lambda: None,
 ) -> dict[str, float]:
     """Each contender's median seconds. They take turns, so that drift hits all alike.
 
-    In a turn the work is repeated until `turn` seconds have passed.
+    In a turn the work is repeated until `turn` seconds have passed. `tidy` runs after it, untimed.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(warm + repeats):
@@ -43,6 +47,7 @@ def race(
                 work()
                 calls, taken = calls + 1, time.perf_counter() - start
             times[name].append(taken / calls)
+            tidy()
             if name == "NumPy":
                 time.sleep(0.12)  # OpenBLAS's threads spin this long, on the next turn's cores.
     return {name: statistics.median(taken[warm:]) for name, taken in times.items()}
@@ -67,12 +72,15 @@ def compare(
     warm: bool = True,
     per: int = 1,
     turn: float = 0,
+    tidy: Work = lambda: None,
 ) -> None:
     """Reports fedtf against the fastest of `peers`. Each call does the work `per` times.
 
     `limit` names a part of the work that nothing can avoid, and does only that.
     """
-    raced = race({"fedtf": ours, **peers, **dict([limit] if limit else [])}, repeats, warm, turn)
+    raced = race(
+        {"fedtf": ours, **peers, **dict([limit] if limit else [])}, repeats, warm, turn, tidy
+    )
     times = {name: taken / per for name, taken in raced.items()}
     best, floor = min(peers, key=times.__getitem__), ""
     if limit:

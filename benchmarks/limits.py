@@ -8,6 +8,7 @@ import functools
 import tensorflow as tf
 
 from fedtf.ops import randomness
+from fedtf.ops.calls import apart
 from fedtf.ops.folds import eighths
 
 fused = functools.partial(tf.function, jit_compile=True, autograph=False)
@@ -37,6 +38,14 @@ def checking(dtype):
         return result, _read(result if has_two_operands else inputs[0])
 
     return "a pass to write, one to check", fused(kernel)
+
+
+def hashing(size):
+    def kernel(seed):
+        low, high = (randomness.words(randomness.key_for(seed), size, lane) for lane in (0, 1))
+        return tf.cast(apart(low ^ high), tf.int64)
+
+    return "hashing 64 bits for each", fused(kernel)
 
 
 def _after_reading(x, *_):
