@@ -12,7 +12,7 @@ import limits
 from fedtf import compress, topology
 from fedtf.ops.calls import replayed
 from fedtf.ops.fused import compiled
-from harness import compare
+from harness import compare, race
 
 field, rng, SEED = fedtf.Field(), np.random.default_rng(0), np.array([1, 2])
 P = field.prime
@@ -65,8 +65,10 @@ def contest(work, inputs, ours, numpy, plain, limit=None, large=True, modes=(EAG
 def elementwise(size):
     x, residual = rng.normal(size=(2, size)).astype(np.float32)
     v, w = rng.integers(1, P, size=(2, size))
-    fine = compress.QSGD(300)  # 10 bits a value. The peers do not pack.
+    fine = compress.QSGD(300)  # 10 bits a value
     top, random = compress.TopK(fraction=0.01), compress.RandomK(fraction=0.01)
+    ways = {way: functools.partial(way, x) for way in (hand.numpy_top, hand.numpy_above)}
+    numpy_top = min(ways, key=race(ways).get)
     # The inputs; fedtf's, NumPy's and TensorFlow's ways; the limit.
     return {
         "encode": (
@@ -133,14 +135,14 @@ def elementwise(size):
             lambda seed: tf.random.stateless_uniform([size], seed, 0, P, tf.int64),
             limits.hashing(size),
         ),
-        "TopK": ([x], top, hand.numpy_top, hand.plain_top, limits.SELECTING),
+        "TopK": ([x], top, numpy_top, hand.plain_top, limits.SELECTING),
         "RandomK": ([x, SEED], random, hand.numpy_random, hand.plain_random, limits.SELECTING),
         "QSGD": ([x, SEED], compress.QSGD(), hand.numpy_qsgd, hand.plain_qsgd, limits.DRAWING),
         "QSGD(300), packed": (
             [x, SEED],
             lambda x, seed: fine.decompress(fine.compress(x, seed)),
-            hand.numpy_qsgd,
-            hand.plain_qsgd,
+            hand.numpy_packed_qsgd,
+            hand.plain_packed_qsgd,
             limits.DRAWING,
         ),
         "Sign": ([x], compress.Sign(), hand.numpy_sign, hand.plain_sign, limits.SCALING),
@@ -154,7 +156,7 @@ def elementwise(size):
         "ErrorFeedback(TopK)": (
             [x, residual],
             compress.ErrorFeedback(top).update,
-            hand.with_feedback(hand.numpy_top),
+            hand.with_feedback(numpy_top),
             hand.with_feedback(hand.plain_top),
             limits.FEEDING_BACK,
         ),
@@ -229,6 +231,16 @@ nest(
     lambda x, _: field.encode(x),
     lambda x, _: hand.numpy_encode(x),
     lambda x, _: hand.plain_encode(x),
+)
+
+few = topology.mixing_matrix(topology.ring(16))
+contest(
+    "`gossip`, 16 nodes' nests of 56 tensors",
+    [rng.normal(size=(16, size)).astype(np.float32) for size in RESNET_20],
+    lambda *nest: topology.gossip(few, nest),
+    lambda *nest: [np.asarray(few) @ x for x in nest],
+    lambda *nest: [few @ x for x in nest],
+    ("its products", lambda *nest: [few @ x for x in nest]),
 )
 
 for work, ours, graph in (

@@ -8,7 +8,7 @@ import ctypes
 import os
 import platform
 
-LARGEST_BLOCK = 2**25  # Larger ones are always mapped afresh.
+_LARGEST_BLOCK = 2**25  # Larger ones are always mapped afresh.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -17,6 +17,6 @@ def keep_freed_blocks() -> None:
     is_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, LARGEST_BLOCK)
-        mallopt(_M_TOP_PAD, LARGEST_BLOCK)
-        mallopt(_M_TRIM_THRESHOLD, 4 * LARGEST_BLOCK)
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_BLOCK)
+        mallopt(_M_TOP_PAD, _LARGEST_BLOCK)
+        mallopt(_M_TRIM_THRESHOLD, 4 * _LARGEST_BLOCK)

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError
 from fedtf.ops.calls import replayed
-from fedtf.ops.fused import fused_if_long
+from fedtf.ops.folds import is_long
+from fedtf.ops.fused import fused_if_common
 from fedtf.ops.tensors import as_tensor
 
 _FEW_COLUMNS = 16
@@ -50,9 +51,9 @@ def _counted(
 
 def _argmax(outputs: tf.Tensor) -> tf.Tensor:
     """The first of the largest columns, or −1 for a row with NaN."""
-    if (outputs.shape[-1] or 0) > _FEW_COLUMNS:
+    if (outputs.shape[-1] or 0) > _FEW_COLUMNS or not is_long(outputs):
         return _argmax_by_row(outputs)
-    return fused_if_long(_argmax_by_column, (), [outputs], _argmax_by_row)
+    return fused_if_common(_argmax_by_column, (), [outputs], _argmax_by_row)
 
 
 def _argmax_by_row(outputs: tf.Tensor) -> tf.Tensor:

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 P, rng = 2**26 - 5, np.random.default_rng(0)
+SHIFTS = np.uint8([[0], [2], [4], [6]])
 
 
 def numpy_stored(signed):
@@ -77,6 +78,12 @@ def numpy_top(x):
     return numpy_only(x, np.argpartition(np.abs(x), -k)[-k:])
 
 
+def numpy_above(x):
+    """On some processors this is quicker than `argpartition`."""
+    k, sizes = len(x) // 100, np.abs(x)
+    return numpy_only(x, np.flatnonzero(sizes >= np.partition(sizes, -k)[-k]))
+
+
 def plain_top(x):
     return plain_only(x, tf.abs(x))
 
@@ -98,17 +105,44 @@ def with_feedback(compressor):
     return update
 
 
-def numpy_qsgd(x, _):
-    step = np.linalg.norm(x) / 64
+def numpy_levels(x, count):
+    step = np.linalg.norm(x) / count
     levels = x / step
     levels += rng.random(len(x), np.float32)
-    return np.floor(levels, out=levels).astype(np.int8) * step
+    return np.floor(levels, out=levels), step
+
+
+def numpy_qsgd(x, _):
+    levels, step = numpy_levels(x, 64)
+    return levels.astype(np.int8) * step
+
+
+def numpy_packed_qsgd(x, _):
+    """Ten bits a value: a byte of its own, and two bits of a byte that four share."""
+    levels, step = numpy_levels(x, 300)
+    codes = levels.astype(np.int16).reshape(4, -1)
+    high, low = (codes >> 2).astype(np.int8), codes.astype(np.uint8) & 3
+    shared = low[0] + low[1] * 4 + low[2] * 16 + low[3] * 64
+    return (high * np.int16(4) + (shared >> SHIFTS & 3)).ravel() * step
+
+
+def plain_levels(x, seed, count):
+    step = tf.norm(x) / count
+    return tf.floor(x / step + tf.random.stateless_uniform(x.shape, seed)), step
 
 
 def plain_qsgd(x, seed):
-    step = tf.norm(x) / 64
-    levels = tf.floor(x / step + tf.random.stateless_uniform(x.shape, seed))
+    levels, step = plain_levels(x, seed, 64)
     return tf.cast(tf.cast(levels, tf.int8), x.dtype) * step
+
+
+def plain_packed_qsgd(x, seed):
+    levels, step = plain_levels(x, seed, 300)
+    codes = tf.reshape(tf.cast(levels, tf.int16), [4, -1])
+    high = tf.cast(tf.bitwise.right_shift(codes, 2), tf.int8)
+    shared = tf.reduce_sum(tf.bitwise.left_shift(tf.cast(codes & 3, tf.uint8), SHIFTS), 0)
+    low = tf.cast(tf.bitwise.right_shift(shared, SHIFTS) & 3, tf.int16)
+    return tf.reshape(tf.cast(tf.cast(high, tf.int16) * 4 + low, x.dtype), [-1]) * step
 
 
 def numpy_sign(x):

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from fedtf.compress.base import Compressor, Payload
 from fedtf.compress.message import Bundle, Message, wrapped
-from fedtf.ops.nests import Group, grouped, map_leaves, packed_like
+from fedtf.ops.nests import Group, grouped, packed_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import dimensions
 from fedtf.ops.tensors import widened
@@ -31,7 +31,7 @@ class ErrorFeedback:
     compressor: Compressor
 
     def init(self, x: Any) -> Any:
-        return map_leaves(lambda leaf: tf.zeros_like(widened(leaf)), x)
+        return packed_like(x, [group and tf.zeros_like(widened(*group)) for group in grouped(x)])
 
     def update(self, x: Any, state: Any, seed: Seed | None = None) -> tuple[Any, Any]:
         """What the receiver gets, and the new state."""

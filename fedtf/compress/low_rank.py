@@ -9,7 +9,8 @@ import tensorflow as tf
 from fedtf.compress.base import Compressor, Payload
 from fedtf.errors import whole_number
 from fedtf.ops import randomness
-from fedtf.ops.fused import fused, fused_if_long
+from fedtf.ops.folds import is_long
+from fedtf.ops.fused import fused, fused_if_common
 from fedtf.ops.shapes import dimensions, trimmed
 from fedtf.ops.tensors import widened
 
@@ -49,7 +50,7 @@ class PowerSGD(Compressor):
     def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
         if "values" in payload:
             return payload["values"]
-        return tf.cast(tf.matmul(payload["left"], payload["right"]), dtype)
+        return tf.cast(_product(payload["left"], payload["right"]), dtype)
 
 
 def _centred_noise(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
@@ -59,17 +60,23 @@ def _centred_noise(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
 
 def _factors(iterations: int, matrices: tf.Tensor, start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     matrices = widened(matrices)
-    right = tf.cast(start, matrices.dtype)
+    right = tf.cast(start, matrices.dtype)[None]
     for _ in range(iterations):
-        left = tf.linalg.qr(
-            _levelled(fused_if_long(_thin_product, (), [matrices, _levelled(right)]))
-        ).q
-        right = tf.matmul(left, matrices, transpose_a=True)
+        operands = [matrices, _levelled(right)]
+        sketch = fused_if_common(_sketch, (), operands) if is_long(matrices) else _sketch(*operands)
+        left = tf.linalg.qr(_levelled(sketch)).q
+        right = _product(left, matrices, transpose_a=True)
     return left, right
 
 
-def _thin_product(matrices: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-    return tf.matmul(matrices, right, transpose_b=True)
+def _sketch(matrices: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    return _product(matrices, right, transpose_b=True)
+
+
+def _product(a: tf.Tensor, b: tf.Tensor, **transposes: bool) -> tf.Tensor:
+    if a.shape[0] == 1:  # oneDNN takes 0.1 ms longer to start a batch of products.
+        return tf.matmul(tf.squeeze(a, 0), tf.squeeze(b, 0), **transposes)[None]
+    return tf.matmul(a, b, **transposes)
 
 
 def _levelled(matrices: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from fedtf.compress.base import Compressor, Payload
+from fedtf.compress.packing import packed, unpacked
 from fedtf.errors import whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import row_sums
@@ -39,13 +40,11 @@ class QSGD(Compressor):
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         rows = by_device(x)
         codes, step = fused(QSGD._codes, (self,), [rows], key=key)
-        if 8 % self._bits:  # By itself, since XLA does not vectorise draws that straddle bytes.
-            codes = fused(_pack_bits, (self._bits,), [codes])
-        return {"codes": trimmed(codes, _bytes_for(dimensions(rows)[1], self._bits)), "step": step}
+        return {"codes": packed(self._bits, trimmed(codes, dimensions(rows)[1])), "step": step}
 
     def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
-        values = fused(QSGD._unpacked, (self, dtype), [payload["codes"]], [payload["step"]])
-        return trimmed(values, math.prod(shape[1:]))
+        size, codes, step = math.prod(shape[1:]), payload["codes"], payload["step"]
+        return unpacked(self._bits, codes, size, QSGD._decoded, (self, dtype), step)
 
     def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
         rows = by_device(x)
@@ -55,10 +54,10 @@ class QSGD(Compressor):
         levels, step = self._levels(rows, key)
         # Floats from 2^23 on end in their integer, which spares a slow cast.
         codes = tf.bitcast(levels + (self.levels + 2**23), tf.int32) & 0xFFFF
-        return tf.cast(codes, tf.uint16) if 8 % self._bits else _pack_bits(self._bits, codes), step
+        return tf.cast(codes, tf.uint16 if self._bits > 8 else tf.uint8), step
 
-    def _unpacked(self, dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        return _multiples(dtype, _unpack_bits(self._bits, codes) - self.levels, step)
+    def _decoded(self, dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        return _multiples(dtype, codes - self.levels, step)
 
     def _rounded(self, rows: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         return _multiples(rows.dtype, *self._levels(rows, key))
@@ -103,12 +102,12 @@ class Sign(Compressor):
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         rows = by_device(x)
         size = dimensions(rows)[1]
-        signs, scale = fused(_packed_signs, (), [rows], [tf.cast(size, tf.float64)])
-        return {"signs": trimmed(signs, _bytes_for(size, 1)), "scale": scale}
+        signs, scale = fused(_signs, (), [rows], [tf.cast(size, tf.float64)])
+        return {"signs": packed(1, trimmed(signs, size)), "scale": scale}
 
     def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
-        values = fused(_unpacked_signs, (dtype,), [payload["signs"]], [payload["scale"]])
-        return trimmed(values, math.prod(shape[1:]))
+        size = math.prod(shape[1:])
+        return unpacked(1, payload["signs"], size, _signed, (dtype,), payload["scale"])
 
     def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
         rows = by_device(x)
@@ -116,17 +115,16 @@ class Sign(Compressor):
         return trimmed(fused(_signed_means, (), [rows], [tf.cast(size, tf.float64)]), size)
 
 
-def _packed_signs(rows: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    return _pack_bits(1, rows < 0), _mean_magnitude(rows, size)
+def _signs(rows: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.cast(rows < 0, tf.uint8), _mean_magnitude(rows, size)
 
 
-def _unpacked_signs(dtype: tf.DType, signs: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.where(_unpack_bits(1, signs) == 1, -scale, scale), dtype)
+def _signed(dtype: tf.DType, signs: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.where(signs == 1, -scale, scale), dtype)
 
 
 def _signed_means(rows: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    scale = _mean_magnitude(rows, size)
-    return tf.cast(tf.where(rows < 0, -scale, scale), rows.dtype)
+    return _signed(rows.dtype, *_signs(rows, size))
 
 
 def _mean_magnitude(rows: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
@@ -145,51 +143,3 @@ def _safe_to_add(rows: tf.Tensor) -> tuple[tf.Tensor, Any]:
         largest > 2.0**400, one * 2.0**600, tf.where(largest < 2.0**-400, one * 2.0**-600, one)
     )
     return rows / unit, unit
-
-
-# Codes are packed in the smallest groups that fill whole bytes, lowest bits first.
-
-
-def _group(bits: int) -> tuple[int, int]:
-    """How many codes a group holds, and how many bytes."""
-    return 8 // math.gcd(bits, 8), bits // math.gcd(bits, 8)
-
-
-def _bytes_for(size: Any, bits: int) -> Any:
-    codes, group_bytes = _group(bits)
-    return -(-size // codes) * group_bytes
-
-
-def _pack_bits(bits: int, codes: tf.Tensor) -> tf.Tensor:
-    return tf.cast(_regrouped(tf.cast(codes, tf.int32), bits, 8, *_group(bits)), tf.uint8)
-
-
-def _unpack_bits(bits: int, packed: tf.Tensor) -> tf.Tensor:
-    return _regrouped(tf.cast(packed, tf.int32), 8, bits, *_group(bits)[::-1])
-
-
-def _regrouped(numbers: tf.Tensor, old: int, new: int, old_count: int, new_count: int) -> tf.Tensor:
-    """Each `old_count` numbers of `old` bits as `new_count` numbers of `new` bits."""
-    if old == new:
-        return numbers
-    devices, size = tf.unstack(tf.shape(numbers))
-    groups = -(-size // old_count)
-    padded = tf.pad(numbers, [[0, 0], [0, groups * old_count - size]])
-    grouped = tf.reshape(padded, [devices, groups, old_count])
-    if old_count == 1:
-        news = tf.bitwise.right_shift(grouped, tf.range(new_count) * new)
-    elif new_count == 1:
-        news = tf.reduce_sum(tf.bitwise.left_shift(grouped, tf.range(old_count) * old), 2)
-    else:
-        olds = tf.unstack(grouped, old_count, 2)
-        news = tf.stack([_bits_at(olds, old, n * new, new) for n in range(new_count)], 2)
-    return tf.reshape(news & (2**new - 1), [devices, groups * new_count])
-
-
-def _bits_at(numbers: list[tf.Tensor], width: int, start: int, count: int) -> tf.Tensor:
-    """Of numbers laid end to end, at least `count` bits from `start` on."""
-    first, *rest = numbers[start // width : -(-(start + count) // width)]
-    bits = tf.bitwise.right_shift(first, start % width)
-    for place, number in enumerate(rest, 1):
-        bits |= tf.bitwise.left_shift(number, place * width - start % width)
-    return bits

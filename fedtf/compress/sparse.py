@@ -10,7 +10,6 @@ import tensorflow as tf
 from fedtf.compress.base import Compressor, Payload
 from fedtf.compress.largest import largest
 from fedtf.errors import FedtfError, whole_number
-from fedtf.memory import LARGEST_BLOCK
 from fedtf.ops import randomness
 from fedtf.ops.folds import is_long, row_sums
 from fedtf.ops.fused import fused, fused_if_common
@@ -18,6 +17,8 @@ from fedtf.ops.shapes import by_device, dimensions, trimmed
 from fedtf.ops.tensors import checked, widened
 
 _LONG_ROW = 2**15
+# From this many values on, XLA's gather and scatter are the quicker: they overlap their waits.
+_PAST_THE_CACHE = 2**21
 
 
 @dataclass(frozen=True)
@@ -129,28 +130,37 @@ class RandomK(_Sparse):
 
 
 def _scattered(size: Any, places: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    values = tf.reshape(values, [-1])
-    if not tf.is_tensor(size) and size * values.dtype.size > LARGEST_BLOCK:
-        # Its fresh pages take most of the time, and XLA touches them on every core.
-        inside = tf.reduce_all((places >= 0) & (places < size))
-        places = checked(places, inside, "A message's indices are outside its tensor.")
-        return fused_if_common(_among_zeros, (size,), [places, values])
-    # Twice as quick as `scatter_nd`, which has to allow for an index that repeats.
-    zero = tf.zeros([], values.dtype)
+    # The size goes in as a shape, so that it counts towards the sizes that are compiled.
+    blank, values = tf.zeros([size, 0]), tf.reshape(values, [-1])
+    if tf.is_tensor(size) or size < _PAST_THE_CACHE:
+        return _to_dense(blank, places, values)
+    inside = tf.reduce_all((places >= 0) & (places < size))
+    places = checked(places, inside, "A message's indices are outside its tensor.")
+    return fused_if_common(_among_zeros, (), [blank, places, values], _to_dense)
+
+
+def _to_dense(blank: tf.Tensor, places: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """Twice as quick as `scatter_nd`, which has to allow for an index that repeats."""
     return tf.raw_ops.SparseToDense(
         sparse_indices=places,
-        output_shape=[size],
+        output_shape=dimensions(blank)[:1],
         sparse_values=values,
-        default_value=zero,
+        default_value=tf.zeros([], values.dtype),
         validate_indices=False,
     )
 
 
-def _among_zeros(size: int, places: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    return tf.tensor_scatter_nd_update(tf.zeros([size], values.dtype), places, values)
+def _among_zeros(blank: tf.Tensor, places: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    return tf.tensor_scatter_nd_update(tf.zeros(blank.shape[:1], values.dtype), places, values)
 
 
 def _picked(rows: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    if (rows.shape.num_elements() or 0) >= _PAST_THE_CACHE:
+        return fused_if_common(_gathered, (), [rows, indices])
+    return _gathered(rows, indices)
+
+
+def _gathered(rows: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     if rows.shape[:2] == [1, 1]:  # The usual case has a quicker kernel.
         return tf.gather(tf.reshape(rows, [-1]), indices)
     return tf.gather(rows, indices, batch_dims=2)

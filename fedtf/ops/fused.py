@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from fedtf.ops.calls import Specs, Trace, apart, is_under_xla, replayed, specs_of, traced
-from fedtf.ops.folds import LONG, is_long
+from fedtf.ops.folds import LONG
 
 # Each doubling of size gets at most four compilations: three exact sizes, which need no copy, and
 # the power of two above them, to which all other sizes are padded.
@@ -77,11 +77,17 @@ def compiled(
 
 
 def fused_if_common(
-    kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
+    kernel: Callable[..., Any],
+    constants: tuple[Hashable, ...],
+    tensors: Sequence[tf.Tensor],
+    otherwise: Callable[..., Any] | None = None,
 ) -> Any:
-    """For a kernel that cannot be padded: XLA for a few shapes of each size, else plain ops."""
+    """For a kernel that cannot be padded: XLA for a few shapes of each size, else plain ops.
+
+    `otherwise` does the same work, in a way that suits plain ops.
+    """
     run = _if_common(kernel, constants, specs_of(tensors))
-    return run(tensors) if run else replayed(kernel, constants, tensors)
+    return run(tensors) if run else replayed(otherwise or kernel, constants, tensors)
 
 
 def fused_if_short(
@@ -90,20 +96,6 @@ def fused_if_short(
     """For a function that calls `fused` kernels, where the calls take longer than the work."""
     run = _if_common(kernel, constants, specs_of(tensors), LONG)
     return run(tensors) if run else replayed(kernel, constants, tensors)
-
-
-def fused_if_long(
-    kernel: Callable[..., Any],
-    constants: tuple[Hashable, ...],
-    tensors: Sequence[tf.Tensor],
-    otherwise: Callable[..., Any] | None = None,
-) -> Any:
-    """For a kernel of a few ops, which on short tensors take less than the call of XLA.
-
-    `otherwise` does the same work, in a way that suits plain ops.
-    """
-    run = is_long(tensors[0]) and _if_common(kernel, constants, specs_of(tensors))
-    return run(tensors) if run else replayed(otherwise or kernel, constants, tensors)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -41,10 +41,6 @@ def grouped(*nests: Any) -> list[Group]:
     return [None if group[0] is None else group for group in zip(*map(leaves, nests), strict=True)]
 
 
-def map_leaves(function: Callable[..., Any], *nests: Any) -> Any:
-    return packed_like(nests[0], [group and function(*group) for group in grouped(*nests)])
-
-
 def for_each(
     function: Callable[..., Any],
     constants: list[tuple[Hashable, ...]],

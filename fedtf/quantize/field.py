@@ -13,8 +13,8 @@ from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
 from fedtf.ops.calls import apart, replayed
 from fedtf.ops.folds import all_of, eighths
-from fedtf.ops.fused import fused, fused_if_common, fused_if_long
-from fedtf.ops.nests import is_nest, map_leaves
+from fedtf.ops.fused import fused, fused_if_common
+from fedtf.ops.nests import for_each, grouped, is_nest, packed_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import dimensions, shaped_like, trimmed
 from fedtf.ops.tensors import as_tensor, checked
@@ -75,12 +75,12 @@ class Field(Quantizer):
 
     def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> Any:
         """Like `tf.reduce_sum`. A list of tensors or nests is stacked, so `axis=0` adds them up."""
-        if isinstance(v, list | tuple) and any(map(is_nest, v)):
-            return map_leaves(lambda *parts: self.sum(tf.stack(parts), axis, keepdims), *v)
-        v = integers(as_tensor(v))
-        axes = None if axis is None else tuple(np.ravel(axis).tolist())
-        total, valid = self._sum(axes, keepdims, v)
-        return checked(total, valid, self._foreign)
+        constants = (self, None if axis is None else tuple(np.ravel(axis).tolist()), keepdims)
+        if not (isinstance(v, list | tuple) and any(map(is_nest, v))):
+            return checked(*Field._sum(*constants, integers(as_tensor(v))), self._foreign)
+        groups = grouped(*v)
+        totals = for_each(Field._stacked, [constants] * len(groups), groups, refusal=self._foreign)
+        return packed_like(v[0], totals)
 
     def matmul(
         self, a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False
@@ -217,7 +217,10 @@ class Field(Quantizer):
         return self._from_words(*(randomness.words(key, tf.size(blank), lane) for lane in lanes))
 
     def _sum(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
-        return fused_if_long(Field._folded, (self, axes, keepdims), [v], Field._added)
+        return fused_if_common(Field._folded, (self, axes, keepdims), [v], Field._added)
+
+    def _stacked(self, axes: tuple[int, ...] | None, keepdims: bool, *v: tf.Tensor) -> Checked:
+        return self._sum(axes, keepdims, integers(tf.stack(v)))
 
     def _added(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
         # Limbs narrow enough for an int64 to hold the sum of all that any memory could.

@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from fedtf.errors import FedtfError, unknown
-from fedtf.ops.nests import map_leaves
-from fedtf.ops.shapes import by_device
+from fedtf.ops.nests import for_each, grouped, packed_like
+from fedtf.ops.shapes import by_device, dimensions
 from fedtf.ops.tensors import as_tensor, checked, widened
 from fedtf.topology.graphs import Matrix
 
@@ -65,26 +65,33 @@ def spectral_gap(w: Any) -> tf.Tensor:
 
 def gossip(w: Any, stacked: Any) -> Any:
     """One round of averaging, w·x, of a tensor or nest whose first axis is the nodes."""
-    w = _square(w)
-
-    def mixed(x: tf.Tensor) -> tf.Tensor:
+    w, groups = _square(w), grouped(stacked)
+    for (x,) in filter(None, groups):
         if not x.dtype.is_floating or not x.shape[:1].is_compatible_with(w.shape[:1]):
             raise FedtfError(
                 f"gossip takes floats with a first axis of {w.shape[0]} nodes, not {x.dtype.name} "
                 f"of the shape {x.shape}."
             )
-        rows = widened(by_device(x))
-        multiply = _sparse_product if isinstance(w, tf.SparseTensor) else tf.matmul
-        return tf.reshape(tf.cast(multiply(tf.cast(w, rows.dtype), rows), x.dtype), tf.shape(x))
-
-    return map_leaves(mixed, stacked)
+    parts = (w.values, w.indices, w.dense_shape) if isinstance(w, tf.SparseTensor) else (w,)
+    with_w = [group and (*group, *parts) for group in groups]
+    return packed_like(stacked, for_each(_mixed, [()] * len(groups), with_w))
 
 
-def _sparse_product(w: tf.SparseTensor, rows: tf.Tensor) -> tf.Tensor:
+def _mixed(x: tf.Tensor, weights: tf.Tensor, *layout: tf.Tensor) -> tf.Tensor:
+    """A sparse matrix has a `layout`: its indices and its shape."""
+    rows = widened(by_device(x))
+    multiply = _sparse_product if layout else tf.matmul
+    product = multiply(tf.cast(weights, rows.dtype), rows, *layout)
+    return tf.reshape(tf.cast(product, x.dtype), dimensions(x))
+
+
+def _sparse_product(
+    weights: tf.Tensor, rows: tf.Tensor, indices: tf.Tensor, shape: tf.Tensor
+) -> tf.Tensor:
     """Through the CSR kernel, which unlike `tf.sparse.sparse_dense_matmul` uses every core."""
-    w = tf.sparse.reorder(w)
+    w = tf.sparse.reorder(tf.SparseTensor(indices, weights, shape))
     matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
-        indices=w.indices, values=w.values, dense_shape=w.dense_shape
+        indices=w.indices, values=w.values, dense_shape=shape
     )
     return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows)
 

@@ -126,10 +126,11 @@ def test_messages_are_really_packed(c, bits):
 
 @pytest.mark.parametrize("bits", [2, 3, 4, 6, 7, 8, 10, 13, 16])
 def test_codes_are_packed_end_to_end_and_a_call_gives_what_they_restore(bits):
-    c, x = QSGD(2 ** (bits - 1) - 1), normal(24)
+    c, x = QSGD(2 ** (bits - 1) - 1), normal(21)
     message = c.compress(x, seed=1)
-    whole = int.from_bytes(message.codes.numpy().tobytes(), "little")
-    levels = np.array([whole >> bits * n & 2**bits - 1 for n in range(24)]) - c.levels
+    columns = [int.from_bytes(column.tobytes(), "little") for column in message.codes.numpy().T]
+    starts = range(0, 8 * len(message.codes), bits)
+    levels = np.array([n >> at & 2**bits - 1 for at in starts for n in columns])[:21] - c.levels
     for found in (c.decompress(message), c(x, seed=1)):
         np.testing.assert_array_equal(found, np.float32(levels) * message.step)
 
@@ -161,13 +162,18 @@ def test_top_k_of_long_tensors_is_exact(kind):
         np.testing.assert_array_equal(np.sort(found), expected[0])
 
 
-def test_a_tensor_above_32_mib_is_restored_and_its_indices_are_checked():
-    x, c = normal(2**22 + 8, dtype="float64").numpy(), RandomK(k=1000)
+@pytest.mark.parametrize("c", [RandomK(k=1000), TopK(k=1000)], ids=str)
+def test_a_tensor_past_the_cache_is_restored_with_its_gradient_and_its_indices_are_checked(c):
+    x = normal(2**21 + 8)
     message = c.compress(x, seed=0)
     kept = np.isin(np.arange(len(x)), message.indices)
     np.testing.assert_array_equal(c.decompress(message), np.where(kept, x, 0))
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        received = c(x, seed=0)
+    np.testing.assert_array_equal(tf.convert_to_tensor(tape.gradient(received, x)), kept)
     with pytest.raises(FedtfError, match="outside its tensor"):
-        c.decompress(message.replace(indices=message.indices + 2**22))
+        c.decompress(message.replace(indices=message.indices + 2**21))
 
 
 def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel():

@@ -159,6 +159,17 @@ def test_one_bad_value_anywhere_in_a_nest_is_an_error(place):
         tf.function(Field().encode)(nest)
 
 
+def test_a_list_of_nests_is_added_up_and_checked_whenever_the_call_recurs():
+    field = Field()
+    for v in np.random.default_rng(0).integers(field.prime, size=(4, 19, 30, 2)):
+        nests = [{"w": part, "b": part[0], "frozen": None} for part in v]
+        total, expected = field.sum(nests, 0), v.sum(0) % field.prime
+        assert (ints(total["w"]), ints(total["b"])) == (expected.tolist(), expected[0].tolist())
+    v[-1, -1, -1] = -1
+    with pytest.raises(FedtfError, match="from_int"):
+        field.sum(nests, 0)
+
+
 def test_a_sum_needs_no_known_rank():
     total = tf.function(Field(7).sum, input_signature=[tf.TensorSpec(None, tf.int64)])
     assert ints(total(np.full((3, 5), 4))) == 60 % 7

@@ -79,11 +79,13 @@ def test_a_random_graph_that_cannot_be_connected_says_so():
         topology.erdos_renyi(50, 0.001, seed=0)
 
 
-def test_gossip_mixes_a_nest():
-    w, x = topology.mixing_matrix(topology.star(4)), np.random.default_rng(0).normal(size=(4, 3, 2))
-    mixed = topology.gossip(w, {"w": x, "b": tf.cast(x[:, 0, 0], tf.float16)})
-    np.testing.assert_allclose(mixed["w"], np.einsum("ij,jkl->ikl", w, x))
-    assert (mixed["b"].shape, mixed["b"].dtype) == ((4,), tf.float16)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_gossip_mixes_a_nest_and_gives_the_same_when_the_call_recurs(sparse):
+    w, dense = (topology.mixing_matrix(topology.star(4, sparse=form)) for form in (sparse, False))
+    for x in np.random.default_rng(0).normal(size=(4, 4, 3, 2)):
+        mixed = topology.gossip(w, {"w": x, "b": tf.cast(x[:, 0, 0], tf.float16), "frozen": None})
+        np.testing.assert_allclose(mixed["w"], np.einsum("ij,jkl->ikl", dense, x))
+        assert (mixed["b"].shape, mixed["b"].dtype, mixed["frozen"]) == ((4,), tf.float16, None)
 
 
 def test_a_ring_of_100000_nodes_needs_no_dense_matrix():
