@@ -1,9 +1,10 @@
 """Takes users' nests apart, and runs a function on all their tensors in one eager call."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -15,8 +16,15 @@ from fedtf.ops.tensors import as_tensor, checked, is_plain
 
 # The tensors at one place of several nests. None, as for a variable with no gradient, stays None.
 Group = tuple[tf.Tensor, ...] | None
-# A function, whether it also tells if its result is valid, and whether XLA can run all of it.
-_Job = tuple[Callable[..., Any], bool, bool]
+# XLA takes up to 0.1 s to compile each tensor's part of a computation.
+_MOST_FUSED = 16
+
+
+class _Job(NamedTuple):
+    function: Callable[..., Any]
+    is_checked: bool
+    is_fusable: bool
+    is_joinable: bool
 
 
 def is_nest(value: Any) -> bool:
@@ -48,14 +56,18 @@ def for_each(
     seed: tf.Tensor | None = None,
     *,
     fusable: bool = False,
+    elementwise: bool = False,
     refusal: str | None = None,
 ) -> list[Any]:
     """`function(*constants[n], *groups[n])` for each n. Given a seed, its nth key comes last.
 
-    If it is `fusable`, all short groups share one XLA computation, since starting one takes longer
-    than their work. Given a `refusal`, it also returns whether its result is valid.
+    Starting a kernel takes longer than the work on a short group. So a few short groups share one
+    XLA computation if the function is `fusable`, and many are laid end to end if it is
+    `elementwise` and draws nothing. Given a `refusal`, it also returns whether its result is valid.
     """
-    found, *valid = _run((function, refusal is not None, fusable), constants, groups, seed)
+    joins = elementwise and seed is None and len(groups) > _MOST_FUSED
+    job = _Job(function, refusal is not None, fusable and not joins, joins)
+    found, *valid = _run(job, constants, groups, seed)
     return found if refusal is None or not valid else checked(found, valid[0], refusal)
 
 
@@ -65,23 +77,46 @@ def _run(job: _Job, constants: Sequence[Any], groups: list[Group], seed: tf.Tens
     if not tensors:
         return (groups,)
     calls = tuple([(given, len(group or ())) for given, group in zip(constants, groups)])
-    run = fused_if_short if job[2] else replayed
+    run = fused_if_short if job.is_fusable and sum(map(bool, groups)) <= _MOST_FUSED else replayed
     return run(_in_turn, (job, calls), tensors if seed is None else [*tensors, seed])
 
 
 def _in_turn(job: _Job, calls: tuple[tuple[Any, int], ...], *tensors: tf.Tensor) -> Any:
-    (function, is_checked, fusable), given = job, iter(tensors)
+    given = iter(tensors)
     groups = [tuple(islice(given, size)) or None for _, size in calls]
     constants, seed = [call[0] for call in calls], next(given, None)
-    is_mixed = fusable and any(map(is_long, tensors))
+    is_mixed = job.is_fusable and any(map(is_long, tensors))
     short = [g if is_mixed and g and not any(map(is_long, g)) else None for g in groups]
     shared, *valid = _run(job, constants, short, seed)
-    results = list(shared)
+
+    def call(place: int, *operands: tf.Tensor) -> Any:
+        result = job.function(*constants[place], *operands)
+        if job.is_checked:
+            result, holds = result
+            valid.append(holds)
+        return result
+
+    results = _end_to_end(call, groups) if job.is_joinable else list(shared)
     for place, group in enumerate(groups):
-        if group and not short[place]:
-            key = () if seed is None else (key_for(seed, place),)
-            results[place] = function(*constants[place], *group, *key)
-            if is_checked:
-                results[place], holds = results[place]
-                valid.append(holds)
+        if group and results[place] is None:
+            results[place] = call(place, *group, *([] if seed is None else [key_for(seed, place)]))
     return (results, reduce(tf.logical_and, valid)) if valid else (results,)
+
+
+def _end_to_end(call: Callable[..., tf.Tensor], groups: list[Group]) -> list[Any]:
+    """The results for the short groups of one shape, from one call for each type. Else None."""
+    results: list[Any] = [None] * len(groups)
+    alike: dict[Hashable, dict[int, tuple[tf.Tensor, ...]]] = defaultdict(dict)
+    for place, group in enumerate(groups):
+        if group and not any(is_long(t) or t.shape != group[0].shape for t in group):
+            alike[tuple(tensor.dtype for tensor in group)][place] = group
+    for members in alike.values():
+        shapes = [group[0].shape for group in members.values()]
+        joined = (
+            tf.concat([tf.reshape(tensor, [-1]) for tensor in operand], 0)
+            for operand in zip(*members.values())
+        )
+        parts = tf.split(call(min(members), *joined), [shape.num_elements() for shape in shapes])
+        for place, part, shape in zip(members, parts, shapes):
+            results[place] = tf.reshape(part, shape)
+    return results

@@ -169,7 +169,9 @@ class Quantizer:
     ) -> Any:
         groups, refusal = grouped(*nests), refusal or self._foreign
         arguments = [(len(nests), operands, kernel, self, *constants)] * len(groups)
-        flat = for_each(_mapped, arguments, groups, seed, fusable=True, refusal=refusal)
+        flat = for_each(
+            _mapped, arguments, groups, seed, fusable=True, elementwise=True, refusal=refusal
+        )
         return packed_like(nests[0], flat)
 
 

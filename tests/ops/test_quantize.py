@@ -149,9 +149,27 @@ def test_long_sums_agree_with_big_integers(p, axis):
             Field(p).sum(spoilt, axis)
 
 
+def test_the_many_tensors_of_a_model_are_each_encoded_and_added():
+    field, rng = Field(), np.random.default_rng(0)
+    shapes = [(), (0,), (3, 4), (2**17,), (5,), (2, 1, 3)] * 3
+    nest = [rng.normal(size=shape).astype("fd"[n % 4 // 3]) for n, shape in enumerate(shapes)]
+    others = [np.full(shape[n % 2 :], n) for n, shape in enumerate(shapes)]  # Some broadcast.
+
+    def added(nest, others):
+        return field.add(field.encode([*nest, None]), [*others, None])
+
+    for run in [added] * 4 + [tf.function(added)]:
+        *totals, frozen = run(nest, others)
+        assert frozen is None
+        for total, x, other in zip(totals, nest, others, strict=True):
+            expected = (np.rint(x * 256).astype(int) + other) % field.prime
+            np.testing.assert_array_equal(total, expected, strict=True)
+
+
+@pytest.mark.parametrize("more", [0, 20])
 @pytest.mark.parametrize("place", [0, 2, 3])
-def test_one_bad_value_anywhere_in_a_nest_is_an_error(place):
-    nest = [np.zeros(300, "f"), None, np.zeros(2**17, "f"), np.zeros(5, "f")]
+def test_one_bad_value_anywhere_in_a_nest_is_an_error(place, more):
+    nest = [np.zeros(300, "f"), None, np.zeros(2**17, "f"), *np.zeros((1 + more, 5), "f")]
     nest[place][-1] = np.nan
     with pytest.raises(FedtfError, match="cannot encode"):
         Field().encode(nest)
