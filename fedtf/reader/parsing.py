@@ -19,6 +19,7 @@ from fedtf.records.schema import Schema
 
 # Below this many values a batch gains nothing from XLA, and compiling takes 50 ms.
 _FUSED_VALUES = 2**14
+_FEW_CHANNELS = 4
 
 
 class Scaling(NamedTuple):
@@ -132,7 +133,8 @@ class Parsing:
         if scaling.clients is not None:
             places = tf.searchsorted(scaling.clients, clients)
             parts = {name: tf.gather(part, places) for name, part in parts.items()}
-            repeats = 1 if schema.channels in (1, schema.size) else schema.shape[-2]
+            is_left = schema.channels <= _FEW_CHANNELS or schema.channels == schema.size
+            repeats = 1 if is_left else schema.shape[-2]
         return {name: tf.tile(part, [1, repeats]) for name, part in parts.items()}
 
     def _kernel(
@@ -142,15 +144,16 @@ class Parsing:
         raw = tf.gather(given["table"], given["values"]) if "table" in given else given["values"]
         x = raw = tf.ensure_shape(raw, [None, size])
         if "shift" in given:
-            period = tf.shape(given["shift"])[1]
+            shift, divisor = (_spread(given[name], size) for name in ("shift", "divisor"))
+            period = shift.shape[-1]
             lines = tf.reshape(tf.cast(x, self.work_type), [-1, size // period, period])
             # XLA would multiply by a shared divisor's reciprocal, which rounds differently.
             # Quantizing bytes hides that, since they do not fall on ties.
             is_hidden = (
                 self.schema.dtype == "uint8" and parser.quantize and parser.quantize.bits > 3
             )
-            divisor = given["divisor"][:, None] + (0 * lines if is_fused and not is_hidden else 0)
-            x = tf.reshape((lines - given["shift"][:, None]) / divisor, [-1, size])
+            divisor += 0 * lines if is_fused and not is_hidden else 0
+            x = tf.reshape((lines - shift) / divisor, [-1, size])
         if self.expands:
             columns, codes = self._expansion
             is_code = tf.cast(tf.gather(raw, columns, axis=1), tf.int32) == codes
@@ -184,6 +187,17 @@ class Parsing:
 
 def _uncompiled(kernel: Any, constants: tuple[Any, ...], tensors: Sequence[tf.Tensor]) -> Any:
     return kernel(*constants, *tensors)
+
+
+def _spread(statistic: tf.Tensor, size: int) -> tf.Tensor:
+    """`[rows, 1, period]`. A few channels are chosen along the whole row, which is vectorised."""
+    statistic, channels = statistic[:, None], statistic.shape[1]
+    if channels > _FEW_CHANNELS:
+        return statistic
+    spread, *others = tf.split(statistic, channels, -1)
+    for channel, other in enumerate(others, 1):
+        spread = tf.where(np.arange(size) % channels == channel, other, spread)
+    return spread
 
 
 def _masked(rows: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
