@@ -7,6 +7,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
+import empty_job
 import numpy as np
 import scipy.io
 from peers import per_row
@@ -16,14 +17,7 @@ import generated
 from harness import PEER_PYTHON, ROOT, command, compare, converting, scratch, source
 
 folder, peers, rng = scratch(), ROOT / "benchmarks" / "peers", np.random.default_rng(0)
-# As many stages as fedtf's job has, with nothing in them.
-EMPTY_JOB = """import apache_beam as beam
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-with beam.Pipeline(FnApiRunner()) as job:
-    keys = job | beam.Create([(0, 0)], reshuffle=False)
-    for n in range(6):
-        keys = keys | f"group {n}" >> beam.GroupByKey() | f"step {n}" >> beam.Map(lambda _: (0, 0))
-"""
+EMPTY_JOB = (ROOT / "benchmarks" / "empty_job.py").read_text()
 
 
 def process(work, name, form, path, clients=100, how="loop", target=2, limit=EMPTY_JOB):
@@ -87,7 +81,7 @@ def emptied():
 
 
 def hash_and_write(x):
-    exec(EMPTY_JOB.replace("range(6)", "range(1)"))
+    empty_job.run(4)  # Arrays need no exchange.
     with ThreadPoolExecutor() as pool:
         for part in np.array_split(x, os.cpu_count()):
             pool.submit(hashlib.sha256, part)
@@ -103,6 +97,6 @@ for shape in ((1000, 14), (300_000, 14), (60_000, 28, 28, 1), (20_000, 2000)):
         f"`fedtf.convert` of {'×'.join(f'{size:,}' for size in shape)} arrays",
         lambda splits=splits: fedtf.convert(splits, out, clients=100),
         {"a `TFRecordWriter` loop": lambda splits=splits: per_row.in_loop(splits.get, 100, out)},
-        limit=("one empty stage, a SHA-256 and one write", lambda x=x: hash_and_write(x)),
+        limit=("the empty job, a SHA-256 and one write", lambda x=x: hash_and_write(x)),
         tidy=emptied,
     )
