@@ -61,5 +61,5 @@ def _regrouped(runs: tf.Tensor, old: int, new: int) -> tf.Tensor:
         source = starts // old + step
         part = tf.cast(tf.gather(runs, np.minimum(source, whole // old - 1), axis=1), tf.int32)
         shift = tf.bitwise.left_shift if step else tf.bitwise.right_shift
-        result |= shift(part, np.int32(np.abs(source * old - starts))[:, None])
+        result |= shift(part, np.abs(source * old - starts).astype(np.int32)[:, None])
     return result & (2**new - 1)
