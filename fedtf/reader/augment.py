@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
+from fedtf.ops.calls import apart
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,6 @@ class Augment:
 
 def moved(shape: tuple[int, ...], values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
     """Flat images, with their pixels taken from `places`."""
-    channels = math.prod(shape[2:])
-    pixels = tf.concat(
-        [tf.reshape(values, [-1, channels]), tf.zeros([1, channels], values.dtype)], 0
-    )
+    # A blank image, added first: inside the gather's loop the padding would be a branch.
+    pixels = tf.reshape(apart(tf.pad(values, [[0, 1], [0, 0]])), [-1, math.prod(shape[2:])])
     return tf.reshape(tf.gather(pixels, tf.reshape(places, [-1])), [-1, math.prod(shape)])
