@@ -7,11 +7,11 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-import empty_job
 import numpy as np
 import scipy.io
 from peers import per_row
 
+import empty_job
 import fedtf
 import generated
 from harness import PEER_PYTHON, ROOT, command, compare, converting, scratch, source

@@ -234,13 +234,19 @@ nest(
 )
 
 few = topology.mixing_matrix(topology.ring(16))
+
+
+def products(*nest):
+    return [few @ x for x in nest]
+
+
 contest(
     "`gossip`, 16 nodes' nests of 56 tensors",
     [rng.normal(size=(16, size)).astype(np.float32) for size in RESNET_20],
     lambda *nest: topology.gossip(few, nest),
     lambda *nest: [np.asarray(few) @ x for x in nest],
-    lambda *nest: [few @ x for x in nest],
-    ("its products", lambda *nest: [few @ x for x in nest]),
+    products,
+    ("its products", products),
 )
 
 for work, ours, graph in (

@@ -57,7 +57,7 @@ def _drawing(x, seed):
     return tf.where(_read(x), x, draws)
 
 
-def _multiplying(m, seed):
+def _multiplying(m, _):
     left = _by_rows(m, m[:2])
     return tf.matmul(left, tf.matmul(left, m, transpose_a=True))
 

@@ -85,9 +85,7 @@ def _in_turn(job: _Job, calls: tuple[tuple[Any, int], ...], *tensors: tf.Tensor)
     given = iter(tensors)
     groups = [tuple(islice(given, size)) or None for _, size in calls]
     constants, seed = [call[0] for call in calls], next(given, None)
-    is_mixed = job.is_fusable and any(map(is_long, tensors))
-    short = [g if is_mixed and g and not any(map(is_long, g)) else None for g in groups]
-    shared, *valid = _run(job, constants, short, seed)
+    valid: list[tf.Tensor] = []
 
     def call(place: int, *operands: tf.Tensor) -> Any:
         result = job.function(*constants[place], *operands)
@@ -96,7 +94,14 @@ def _in_turn(job: _Job, calls: tuple[tuple[Any, int], ...], *tensors: tf.Tensor)
             valid.append(holds)
         return result
 
-    results = _end_to_end(call, groups) if job.is_joinable else list(shared)
+    results: list[Any] = [None] * len(groups)
+    if job.is_joinable:
+        results = _end_to_end(call, groups)
+    elif job.is_fusable and any(map(is_long, tensors)):
+        short = [g if g and not any(map(is_long, g)) else None for g in groups]
+        shared, *checks = _run(job, constants, short, seed)
+        results = list(shared)
+        valid += checks
     for place, group in enumerate(groups):
         if group and results[place] is None:
             results[place] = call(place, *group, *([] if seed is None else [key_for(seed, place)]))
