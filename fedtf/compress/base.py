@@ -76,7 +76,11 @@ class Compressor:
         pair = as_pair(seed) if self.is_random else None
         constants: list[Any] = [(self,)] * len(groups)
         stacks = (self._for_stacks,) if self.is_stackable and not self.stacked else None
-        return for_each(step, constants, groups, pair, fusable=self.is_fusable, for_stacks=stacks)
+        fusable = self._is_worth_fusing(groups)
+        return for_each(step, constants, groups, pair, fusable=fusable, for_stacks=stacks)
+
+    def _is_worth_fusing(self, groups: list[Group]) -> bool:
+        return self.is_fusable
 
     @cached_property
     def _for_stacks(self) -> "Compressor":

@@ -11,6 +11,7 @@ from fedtf.errors import whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import is_long
 from fedtf.ops.fused import fused, fused_if_common
+from fedtf.ops.nests import Group
 from fedtf.ops.shapes import as_one_device, dimensions, of_one_device, trimmed
 from fedtf.ops.tensors import widened
 
@@ -27,7 +28,7 @@ class PowerSGD(Compressor):
     rank: int = 1
     iterations: int = 1
 
-    is_random = True
+    is_random = is_fusable = True
 
     def __post_init__(self) -> None:
         whole_number("rank", self.rank, 1)
@@ -42,10 +43,7 @@ class PowerSGD(Compressor):
         if not tf.is_tensor(factor_bytes) and factor_bytes >= rows * columns * x.dtype.size:
             return {"values": x}
         blank = tf.zeros([self.rank, columns], tf.int8)
-        if is_long(blank):
-            start = trimmed(fused(_centred_noise, (), [blank], key=key), columns)
-        else:
-            start = _centred_noise(blank, key)
+        start = trimmed(fused(_centred_noise, (), [blank], key=key), columns)
         matrices = tf.reshape(x, [devices, rows, columns])
         left, right = _factors(self.iterations, matrices, start)
         return {"left": left, "right": right}
@@ -55,8 +53,12 @@ class PowerSGD(Compressor):
             return payload["values"]
         return tf.cast(_product(payload["left"], payload["right"]), dtype)
 
+    def _is_worth_fusing(self, groups: list[Group]) -> bool:
+        """Each QR takes half a second to compile, and several keep the threads busy as they are."""
+        return len(groups) == 1
 
-def _centred_noise(blank: tf.Tensor, key: Any) -> tf.Tensor:
+
+def _centred_noise(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     rank, columns = tf.unstack(tf.shape(blank))
     return randomness.uniform(key, columns, tf.range(rank)[:, None]) - 0.5
 
@@ -64,8 +66,8 @@ def _centred_noise(blank: tf.Tensor, key: Any) -> tf.Tensor:
 def _factors(iterations: int, matrices: tf.Tensor, start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     matrices = widened(matrices)
     right = as_one_device(tf.cast(start, matrices.dtype))
-    for _ in range(iterations):
-        operands = [matrices, _levelled(right)]
+    for iteration in range(iterations):
+        operands = [matrices, _levelled(right) if iteration else right]
         sketch = fused_if_common(_sketch, (), operands) if is_long(matrices) else _sketch(*operands)
         left = tf.linalg.qr(_levelled(sketch)).q
         right = _product(left, matrices, transpose_a=True)

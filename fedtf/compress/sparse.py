@@ -27,6 +27,8 @@ class _Sparse(Compressor):
     fraction: float | None = None
     axis: int | None = None
 
+    is_stackable = True
+
     def __post_init__(self) -> None:
         if (self.k is None) == (self.fraction is None):
             raise FedtfError(f"{type(self).__name__} takes either k= or fraction=.")
@@ -168,14 +170,15 @@ def _gathered(rows: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
 
 def _lots(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     count, size = tf.unstack(tf.shape(blank))
-    return tf.bitcast(randomness.words(key, size, tf.range(count)[:, None]), tf.int32)
+    return tf.bitcast(randomness.words(key[..., None], size, tf.range(count)[:, None]), tf.int32)
 
 
 def _first_of_shuffle(blank: tf.Tensor, sizes: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     """For each row, the first k of a random order of range(size), with work for only those."""
     count, width = tf.unstack(tf.shape(blank))
-    places = tf.minimum(tf.range(width), sizes[1] - 1) + tf.zeros([count, 1], tf.int32)
-    return randomness.shuffled_places(key, places, sizes[0], tf.range(count)[:, None])
+    places = tf.minimum(tf.range(width), sizes[1] - 1)
+    places = tf.broadcast_to(places, [*key.shape[1:-1], count, width])
+    return randomness.shuffled_places(key[..., None], places, sizes[0], tf.range(count)[:, None])
 
 
 def _zero_if_finite(rows: tf.Tensor) -> tf.Tensor:

@@ -17,7 +17,8 @@ from fedtf.ops.calls import Specs, Trace, apart, is_under_xla, replayed, specs_o
 # the power of two above them, to which all other sizes are padded.
 _EXACT_SIZES = 3
 _SMALLEST = 256
-_SHORT = 2**20
+# Values in all. Beyond this, calls hardly count, and one computation would hold more memory.
+_SHORT = 2**24
 _HAS_TWO_CORES = os.cpu_count() == 2
 _exact: dict[Hashable, set[Hashable]] = defaultdict(set)
 
@@ -42,7 +43,7 @@ def fused(
         margin = tf.reduce_min(tf.where(ceiling >= size, ceiling, ceiling[-1])) - size
     else:
         kind = kernel, constants, tuple(array.dtype for array in arrays)
-        is_exact = size > _SMALLEST and _earns_compiling(kind, size, size)
+        is_exact = _earns_compiling(kind, size, size)
         is_exact |= size > 0 and is_under_xla()  # Which compiles for these shapes anyway.
         margin = 0 if is_exact else _ceiling(size) - size
         if is_exact and size % 2 and key is not None and _HAS_TWO_CORES:
@@ -95,7 +96,7 @@ def fused_if_common(
 def fused_if_short(
     kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
 ) -> Any:
-    """For a function that calls `fused` kernels, where the calls take longer than the work."""
+    """For a function that calls `fused` kernels, while starting those still counts."""
     run = _if_common(kernel, constants, specs_of(tensors), _SHORT)
     return run(tensors) if run else replayed(kernel, constants, tensors)
 
@@ -110,8 +111,7 @@ def fused_to_shape(
     if not tf.executing_eagerly():
         return kernel(*constants, shape, *tensors)
     shape = tuple(whole_number("Each size in shape", size) for size in np.ravel(shape).tolist())
-    size = math.prod(shape)
-    is_common = _SMALLEST < size < _SHORT and _earns_compiling((kernel, constants), size, shape)
+    is_common = _earns_compiling((kernel, constants), math.prod(shape), shape, _SHORT)
     return (compiled if is_common else replayed)(kernel, (*constants, shape), tensors)
 
 
@@ -124,9 +124,7 @@ def _if_common(
 ) -> Trace | None:
     """The kernel under XLA, if these shapes are among the few of their size that earn compiling."""
     sizes = [tf.TensorShape(shape).num_elements() for shape, _ in specs]
-    if None in sizes or sum(sizes) <= _SMALLEST or max(sizes) >= below:
-        return None
-    if not _earns_compiling((kernel, constants), sum(sizes), specs):
+    if None in sizes or not _earns_compiling((kernel, constants), sum(sizes), specs, below):
         return None
     return traced(kernel, constants, specs, True)
 
@@ -135,7 +133,9 @@ def _ceiling(size: int) -> int:
     return max(_SMALLEST, 1 << (size - 1).bit_length())
 
 
-def _earns_compiling(kernel: Hashable, size: int, shape: Hashable) -> bool:
+def _earns_compiling(kernel: Hashable, size: int, shape: Hashable, below: float = math.inf) -> bool:
+    if not _SMALLEST < size < below:
+        return False
     known = _exact[kernel, _ceiling(size)]
     if len(known) < _EXACT_SIZES:
         known.add(shape)

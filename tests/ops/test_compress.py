@@ -85,6 +85,17 @@ def test_a_models_tensors_of_one_shape_keep_their_own_scales_draws_and_faults(c)
     np.testing.assert_allclose(residuals[6], nest[6] - apart[6], atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", [TopK, RandomK])
+@pytest.mark.parametrize("axis", [None, 0])
+def test_a_models_sparse_tensors_are_what_they_are_in_a_short_nest(kind, axis):
+    c, shapes = kind(fraction=0.1, axis=axis), [(30, 4), (2**15 + 1, 2), (0, 3)]
+    short = [normal(*shape) * scale for scale in (1, -9) for shape in shapes]
+    model = short + [normal(5)] * 11
+    for stacked in (c(model, 1), c.decompress(c.compress(model, 1))):
+        for found, expected in zip(stacked, c(short, 1)):
+            np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_a_shared_call_has_a_gradient():
     x = normal(300)
     with tf.GradientTape() as tape:
@@ -282,10 +293,11 @@ def test_sign_sends_the_mean_magnitude(size):
     np.testing.assert_allclose(Sign()(x), np.sign(x) * np.abs(x).mean(), rtol=1e-6)
 
 
-def test_power_sgd_restores_a_matrix_of_its_rank():
-    x = normal(40, 2) @ normal(2, 30)
-    assert PowerSGD(rank=2).compress(x, seed=0).nbytes == 2 * 70 * 4
-    np.testing.assert_allclose(PowerSGD(rank=2)(x, seed=0), x, atol=1e-4)
+@pytest.mark.parametrize("copies", [1, 2], ids=["one kernel", "plain ops"])
+def test_power_sgd_restores_a_matrix_of_its_rank_or_less(copies):
+    for x in (normal(40, 2) @ normal(2, 30), tf.ones([40, 30]), tf.zeros([40, 30])):
+        assert PowerSGD(rank=2).compress([x] * copies, seed=0).nbytes == copies * 2 * 70 * 4
+        np.testing.assert_allclose(PowerSGD(rank=2)([x] * copies, seed=0)[0], x, atol=1e-4)
 
 
 @pytest.mark.parametrize(
