@@ -54,8 +54,8 @@ class PowerSGD(Compressor):
         return tf.cast(_product(payload["left"], payload["right"]), dtype)
 
     def _is_worth_fusing(self, groups: list[Group]) -> bool:
-        """Each QR takes half a second to compile, and several keep the threads busy as they are."""
-        return len(groups) == 1
+        """Each QR takes half a second to compile. In a graph, or for several, that gains little."""
+        return len(groups) == 1 and (tf.executing_eagerly() or any(map(is_long, groups[0] or ())))
 
 
 def _centred_noise(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
