@@ -129,13 +129,17 @@ class _Quick(dataset_ops.UnaryUnchangedStructureDataset):
 class _QuickIterator(iterator_ops.OwnedIterator):
     """The stock iterator spends 0.1 ms on each element, mostly to pack tensors into a tuple."""
 
+    @functools.cached_property
+    def _outputs(self) -> tuple[list[int], list[None]]:
+        """Types and shapes, in the form that the op takes soonest."""
+        types = [dtype.as_datatype_enum for dtype in self._flat_output_types]
+        return types, [None] * len(types)
+
     def __next__(self) -> Any:
         if not tf.executing_eagerly():
             return super().__next__()
         try:
-            flat = gen_dataset_ops.iterator_get_next(
-                self._iterator_resource, self._flat_output_types, self._flat_output_shapes
-            )
+            flat = gen_dataset_ops.iterator_get_next(self._iterator_resource, *self._outputs)
         except tf.errors.OutOfRangeError:
             raise StopIteration from None
         spec = self._element_spec
