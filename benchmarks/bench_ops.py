@@ -237,6 +237,23 @@ nest(
     lambda x, _: hand.plain_encode(x),
 )
 
+nest(
+    "TopK",
+    RESNET_20,
+    limits.SELECTING,
+    compress.TopK(fraction=0.01),
+    lambda x, _: hand.numpy_above(x),
+    lambda x, _: hand.plain_top(x),
+)
+nest(
+    "RandomK",
+    RESNET_20,
+    limits.SELECTING,
+    compress.RandomK(fraction=0.01),
+    hand.numpy_random,
+    hand.plain_random,
+)
+
 few = topology.mixing_matrix(topology.ring(16))
 
 

@@ -62,6 +62,10 @@ def plain_from_bytes(raw):
     return (high % P * (2**64 % P) + low % P) % P
 
 
+def kept_of(x):
+    return max(1, x.shape[0] // 100)
+
+
 def numpy_only(x, kept):
     result = np.zeros_like(x)
     result[kept] = x[kept]
@@ -69,18 +73,18 @@ def numpy_only(x, kept):
 
 
 def plain_only(x, scores):
-    kept = tf.math.top_k(scores, x.shape[0] // 100, sorted=False).indices
+    kept = tf.math.top_k(scores, kept_of(x), sorted=False).indices
     return tf.scatter_nd(kept[:, None], tf.gather(x, kept), x.shape)
 
 
 def numpy_top(x):
-    k = len(x) // 100
+    k = kept_of(x)
     return numpy_only(x, np.argpartition(np.abs(x), -k)[-k:])
 
 
 def numpy_above(x):
     """On some processors this is quicker than `argpartition`."""
-    k, sizes = len(x) // 100, np.abs(x)
+    k, sizes = kept_of(x), np.abs(x)
     return numpy_only(x, np.flatnonzero(sizes >= np.partition(sizes, -k)[-k]))
 
 
@@ -89,7 +93,7 @@ def plain_top(x):
 
 
 def numpy_random(x, _):
-    return numpy_only(x, rng.choice(len(x), len(x) // 100, replace=False, shuffle=False))
+    return numpy_only(x, rng.choice(len(x), kept_of(x), replace=False, shuffle=False))
 
 
 def plain_random(x, seed):

@@ -16,6 +16,9 @@ from fedtf.ops.tensors import widened
 
 _LONG_ROW = 2**17
 _SAMPLE = 2**13
+_BLOCK = 8
+# `tf.math.top_k` is one op, but its heap is slow for a larger k.
+_FEW_KEPT = 128
 
 
 def largest(rows: tf.Tensor, k_for: Callable[[Any], Any]) -> tf.Tensor:
@@ -24,10 +27,14 @@ def largest(rows: tf.Tensor, k_for: Callable[[Any], Any]) -> tf.Tensor:
     `k_for(size)` is how many, since a padded row needs room for more.
     """
     size, k = rows.shape[-1], k_for(dimensions(rows)[-1])
-    is_short = size is None or size < _LONG_ROW or 4 * k > size
-    # XLA has no use for the shortcut, whose shapes depend on the values.
-    if is_short or is_under_xla():
-        return tf.math.top_k(_magnitudes(rows), k, sorted=False).indices
+    # XLA has no use for the shortcuts, whose shapes depend on the values.
+    has_shortcuts = size is not None and not is_under_xla()
+    if not has_shortcuts or size < _LONG_ROW or 4 * k > size:
+        magnitudes = _magnitudes(rows)
+        can_key = magnitudes.dtype == tf.int32 and rows.shape.num_elements()
+        if has_shortcuts and can_key and k > _FEW_KEPT:
+            return _largest_by_blocks(magnitudes, k)
+        return tf.math.top_k(magnitudes, k, sorted=False).indices
     of_row = functools.partial(_largest_of_long, k_for)
     if rows.shape[:2] == [1, 1]:
         return tf.reshape(of_row(tf.reshape(rows, [-1])), [1, 1, k])
@@ -39,6 +46,26 @@ def _magnitudes(x: tf.Tensor) -> tf.Tensor:
     """Integers in the order of the floats' magnitudes, with NaN above infinity."""
     integer = tf.int64 if x.dtype == tf.float64 else tf.int32
     return tf.bitcast(widened(x), integer) & integer.max
+
+
+def _largest_by_blocks(magnitudes: tf.Tensor, k: int) -> tf.Tensor:
+    """The k largest values lie in the k blocks whose maxima are largest."""
+    *leading, size = magnitudes.shape
+    if 2 * _BLOCK * k > size:
+        return _first_largest(magnitudes, tf.range(size), k)
+    padded = tf.pad(magnitudes, [[0, 0], [0, 0], [0, -size % _BLOCK]])
+    blocks = tf.reshape(padded, [*leading, -1, _BLOCK])
+    best = _first_largest(tf.reduce_max(blocks, -1), tf.range(blocks.shape[2]), k)
+    candidates = tf.gather(blocks, best, batch_dims=2), best[..., None] * _BLOCK + tf.range(_BLOCK)
+    return _first_largest(*(tf.reshape(part, [*leading, -1]) for part in candidates), k)
+
+
+def _first_largest(magnitudes: tf.Tensor, indices: tf.Tensor, k: int) -> tf.Tensor:
+    """With its index as its lower half no magnitude is tied, so exactly k reach the kth."""
+    keys = tf.cast(magnitudes, tf.int64) * 2**32 - tf.cast(indices, tf.int64)
+    places = tf.where(tf.reshape(keys >= _kth_largest(keys, k)[..., None], [-1]))
+    kept = tf.reshape(tf.gather(tf.reshape(keys, [-1]), places), [*keys.shape[:-1], k])
+    return tf.cast(-kept & (2**32 - 1), tf.int32)
 
 
 def _largest_of_long(k_for: Callable[[Any], Any], row: tf.Tensor) -> tf.Tensor:

@@ -171,6 +171,15 @@ def test_top_k_keeps_the_first_of_equal_magnitudes(values, k):
     np.testing.assert_array_equal(message.values, x[message.indices])
 
 
+@given(st.integers(129, 300), st.sampled_from([1, 2, 16, 40]), st.integers(0, 7), st.integers(0, 9))
+def test_top_k_of_hundreds_is_exact_among_ties_and_zeros(k, ratio, spare, spread):
+    x = np.round(normal(2, k * ratio + spare).numpy() * spread**2 / 8)
+    x[0, [3, -1]] = -np.inf, np.nan
+    order = np.argsort(-np.nan_to_num(np.abs(x), nan=np.inf), kind="stable")
+    found = TopK(k=k, stacked=True).compress(x).indices
+    np.testing.assert_array_equal(np.sort(found), np.sort(order[:, :k]))
+
+
 @pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "too few", "too many", "float64"])
 def test_top_k_of_long_tensors_is_exact(kind):
     x = normal(2, 140_001, dtype="float64" if kind == "float64" else "float32").numpy()
