@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedtf.errors import unknown
+from fedtf.errors import FedtfError, unknown
 
 
 @dataclass(frozen=True)
@@ -122,3 +122,13 @@ def folded(name: str) -> str:
     """A category without its letter case or width, or a last full stop, as in Adult's test file."""
     caseless = unicodedata.normalize("NFKC", name).casefold()
     return caseless.removesuffix(".") or caseless
+
+
+def check_spellings(what: str, names: Iterable[str], option: str = "--letter-case ") -> None:
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(folded(name), name)) != name:
+            raise FedtfError(
+                f"{what} has both {other!r} and {name!r}. Pass {option}fold "
+                f"if they are the same, or {option}keep if they differ."
+            )

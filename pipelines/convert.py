@@ -10,11 +10,12 @@ from fedtf.errors import FedtfError, unknown
 from fedtf.pipelines import partitioners, sources
 from fedtf.pipelines.job.graph import Job
 from fedtf.pipelines.job.runners import Runner
-from fedtf.pipelines.options import Names, Selection, UserArray, Values, flag, name_list, user_array
+from fedtf.pipelines.options import Names, Selection, UserArray, Values, flag, name_list
 from fedtf.pipelines.planning.plan import Recipe
 from fedtf.pipelines.sources.arrays import from_python
 from fedtf.pipelines.sources.base import Request
 from fedtf.pipelines.sources.files import Files
+from fedtf.pipelines.sources.lists import user_array
 from fedtf.pipelines.steps.planning import Planning
 from fedtf.pipelines.steps.reading import Reading
 from fedtf.pipelines.steps.scan import Scanner

@@ -1,7 +1,6 @@
 """What the user asks of a conversion, checked before any file is opened."""
 
 import hashlib
-import io
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,27 +32,6 @@ def name_list(given: Names | None) -> tuple[str, ...]:
     """Names from `"a,b"` or from a list."""
     parts = given.split(",") if isinstance(given, str) else np.ravel([] if given is None else given)
     return tuple(name for part in parts if (name := str(part).strip()))
-
-
-def user_array(given: UserArray, what: str) -> np.ndarray:
-    """A flat array, given as one, as a .npy file, or as a text file with one value a line."""
-    if not storage.is_location(given):
-        array = np.asarray(given)
-    else:
-        try:
-            content = storage.as_path(str(given)).read_bytes()
-            if content.startswith(b"\x93NUMPY"):
-                array = np.load(io.BytesIO(content), allow_pickle=False)
-            else:
-                lines = [line.strip() for line in content.decode("utf-8-sig").splitlines()]
-                array = np.array([line for line in lines if line], str)
-                if np.char.isdecimal(array).all():
-                    array = array.astype(np.int64)
-        except (OSError, ValueError, OverflowError, MemoryError) as error:
-            raise FedtfError(f"{given!s} cannot be read as {what}: {error}") from None
-    if array.ndim != 1:
-        raise FedtfError(f"{what} must be a flat list, and has the shape {array.shape}.")
-    return array.astype(str) if array.dtype == object else array
 
 
 def recorded(value: object) -> Any:

@@ -56,8 +56,9 @@ def _largest_by_blocks(magnitudes: tf.Tensor, k: int) -> tf.Tensor:
     padded = tf.pad(magnitudes, [[0, 0], [0, 0], [0, -size % _BLOCK]])
     blocks = tf.reshape(padded, [*leading, -1, _BLOCK])
     best = _first_largest(tf.reduce_max(blocks, -1), tf.range(blocks.shape[2]), k)
-    candidates = tf.gather(blocks, best, batch_dims=2), best[..., None] * _BLOCK + tf.range(_BLOCK)
-    return _first_largest(*(tf.reshape(part, [*leading, -1]) for part in candidates), k)
+    within = tf.reshape(tf.gather(blocks, best, batch_dims=2), [*leading, -1])
+    indices = tf.reshape(best[..., None] * _BLOCK + tf.range(_BLOCK), [*leading, -1])
+    return _first_largest(within, indices, k)
 
 
 def _first_largest(magnitudes: tf.Tensor, indices: tf.Tensor, k: int) -> tf.Tensor:

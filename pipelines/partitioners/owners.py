@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fedtf.errors import FedtfError
+from fedtf.errors import FedtfError, unknown
 from fedtf.pipelines import columns
 from fedtf.pipelines.columns import Coded
-from fedtf.pipelines.options import user_array
+from fedtf.pipelines.options import CHOICES
 from fedtf.pipelines.planning.pool import Pool
+from fedtf.pipelines.sources.lists import is_text_file, user_array
 from fedtf.records.schema import SPLITS
+
+_OPTIONS = ("path", "validation", "test")
 
 
 class Owners:
@@ -36,15 +39,27 @@ class ByFile(Owners):
     path: Any
     test: Any = None
     validation: Any = None
+    letter_case: str | None = None
 
     def __post_init__(self) -> None:
-        for name, given in vars(self).items():
-            if given is not None:
-                object.__setattr__(self, name, user_array(given, "The owners"))
+        if self.letter_case not in (None, *CHOICES["letter_case"]):
+            raise unknown("letter_case", self.letter_case, CHOICES["letter_case"])
+        typed: set[str] = set()
+        for option in _OPTIONS:
+            if (given := getattr(self, option)) is None:
+                continue
+            owners = user_array(given, f"{option}=")
+            if owners.dtype.kind in "SU" and self.letter_case == "fold":
+                names, codes = np.unique(owners.astype(str), return_inverse=True)
+                owners = np.array(list(map(columns.folded, names.tolist())), str)[codes]
+            elif owners.dtype.kind == "U" and not self.letter_case and is_text_file(given):
+                typed.update(owners.tolist())
+            object.__setattr__(self, option, owners)
+        columns.check_spellings("The list of owners", sorted(typed), "letter_case=")
 
     def owners(self, pool: Pool) -> Coded:
         parts = []
-        for split, option in zip(SPLITS, ("path", "validation", "test")):
+        for split, option in zip(SPLITS, _OPTIONS):
             given, rows = getattr(self, option), pool.data_rows.get(split, 0)
             if given is None and not rows:
                 continue
@@ -54,13 +69,18 @@ class ByFile(Owners):
             if len(given) not in (rows, len(kept)):
                 raise FedtfError(
                     f"{option}= gives {len(given):,} owners, and the source's {split} split has "
-                    f"{rows:,} rows."
+                    f"{rows:,} rows." + _title_hint(given, len(given) - rows)
                 )
             part = columns.column_of(given[kept] if len(given) == rows else given)
             if columns.gaps(part).any() or not (isinstance(part, Coded) or _are_ids(part)):
                 raise FedtfError(f"{option}= must hold names, or whole numbers from 0 up.")
             parts.append(part)
         return columns.as_ids(columns.join(parts))
+
+
+def _title_hint(given: np.ndarray, spare: int) -> str:
+    may_be_title = spare > 0 and np.count_nonzero(given == given[0]) == 1
+    return f" If {str(given[0])[:40]!r} is a heading, remove it." * bool(may_be_title)
 
 
 def _are_ids(numbers: np.ndarray) -> bool:

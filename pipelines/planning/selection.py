@@ -64,8 +64,7 @@ def _apply_saved_rows(pool: Pool, wanted: Selection, split: np.ndarray) -> None:
         saved = getattr(wanted, option)
         if saved is None:
             continue
-        if saved.dtype.kind not in "iu" or len(np.unique(saved)) != len(saved) or not len(saved):
-            raise FedtfError(f"{flag(option)} must hold whole numbers, each once, as source_rows.")
+        _check_saved(saved, flag(option))
         origin = target if SPLITS[target] in pool.data_rows else TRAIN
         chosen = usable & (pool.origin == origin) & np.isin(pool.rows, saved)
         if np.count_nonzero(chosen) < len(saved):
@@ -79,6 +78,17 @@ def _apply_saved_rows(pool: Pool, wanted: Selection, split: np.ndarray) -> None:
         split[split == target] = UNUSED
         split[chosen] = target
         taken |= chosen
+
+
+def _check_saved(saved: np.ndarray, option: str) -> None:
+    if not len(saved):
+        raise FedtfError(f"{option} is empty.")
+    if saved.dtype.kind not in "iu":
+        odd = next((n for n in saved.tolist() if not str(n).isdecimal()), saved[0].item())
+        raise FedtfError(f"{option} must hold whole numbers, as source_rows, and has {odd!r:.40}.")
+    rows, counts = np.unique(saved, return_counts=True)
+    for row in rows[counts > 1][:1]:
+        raise FedtfError(f"{option} has row {row} more than once.")
 
 
 def _hold_out(

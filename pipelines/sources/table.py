@@ -146,7 +146,7 @@ class Table:
                     if (number := self.dialect.number(text)) is None:
                         raise FedtfError(
                             f"{chunk.place(line)}: {text[:40]!r} in column {cell.name!r} is not a "
-                            "number. Correct it, or name the column in --categorical or --drop."
+                            "number. Correct it or, for csv, name it in --categorical or --drop."
                         )
                     numbers[text] = float(number)
             columns[str(cell.position)] = pa.array([numbers[t] for t in texts], pa.float64())

@@ -62,16 +62,18 @@ class TextFile:
         with file.open() as stream:
             start = stream.read(_HEAD_BYTES)
             start += stream.readline(limits.ROW_BYTES)
-        # An even length, so as not to cut a character of UTF-16.
-        sample = start[: len(start) // 2 * 2] if b"\0" in start else start
-        found = charset_normalizer.from_bytes(
-            sample,
-            cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"],
+        is_wide = b"\0" in start
+        encodings = ["utf_16", "utf_16_le"] if is_wide else ["utf_8", "cp1252"]
+        possible = charset_normalizer.from_bytes(
+            start[: len(start) // 2 * 2] if is_wide else start,  # No character of UTF-16 is cut.
+            cp_isolation=encodings,
             threshold=1.0,
             preemptive_behaviour=False,
-        ).best()
+        )
+        # The first that decodes it. The library's own choice garbles a UTF-8 file's "€".
+        found = min(possible, key=lambda match: encodings.index(match.encoding), default=None)
         head = re.sub("\r\n?", "\n", str(found or "").lstrip("\ufeff"))
-        if found is None or "\0" in head:
+        if found is None or "\0" in head or (is_wide and "\n" not in head):
             raise FedtfError(f"{file} is not text. Is it the right file, and the right format?")
         if not head.strip():
             raise FedtfError(f"{file} is empty. Is the download complete?")
@@ -79,6 +81,9 @@ class TextFile:
         encoding = "utf-8-sig" if found.encoding == "utf_8" else found.encoding
         mark_bytes = 3 if as_it_is and found.bom else 0
         return TextFile(file, None if as_it_is else encoding, file.is_packed(), mark_bytes, head)
+
+    def whole(self) -> str:
+        return "".join(chunk.text() for chunk in self._chunks(0))
 
     def part(self, split: str, form: Format, skip_lines: int) -> Part:
         """The rows after the first `skip_lines` lines."""

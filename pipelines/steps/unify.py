@@ -29,7 +29,10 @@ def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
             raise FedtfError(f"The source's {part.split} split has no rows. Is it complete?")
     sizes = list(map(len, rows))
     if not sum(sizes):
-        raise FedtfError("Every row has a missing value. Drop the emptiest columns with --drop.")
+        raise FedtfError(
+            "Every row has a missing value. Pass --missing mean or, for csv, name the emptiest "
+            "columns in --drop."
+        )
     labels, class_names = _labels(columns.join([b.labels for b in blocks]), source, values)
     keys = {name: columns.join([block.keys[name] for block in blocks]) for name in blocks[0].keys}
     for name, key in keys.items():
@@ -113,13 +116,8 @@ def _categories(
 
 
 def _check_letter_case(what: str, names: Sequence[str], values: Values) -> None:
-    first: dict[str, str] = {}
-    for name in () if values.letter_case else names:
-        if (other := first.setdefault(columns.folded(name), name)) != name:
-            raise FedtfError(
-                f"{what} has both {other!r} and {name!r}. Pass --letter-case fold "
-                "if they are the same, or --letter-case keep if they differ."
-            )
+    if not values.letter_case:
+        columns.check_spellings(what, names)
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,16 @@ def test_a_file_as_people_save_it_gives_the_same_rows(convert, file, name):
     assert found.schema.class_names == ("no", "yes")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+@pytest.mark.parametrize("name", ["€", "✓", "北京"])
+def test_a_rare_character_is_not_taken_for_another_encoding(convert, file, name, encoding):
+    content = f"dose,label\n1,{name}\n2,Rome\n3,Rome\n".encode(encoding)
+    assert stored(convert("csv", source=file("t.csv", content))).schema.class_names == (
+        "Rome",
+        name,
+    )
+
+
 @settings(max_examples=25)
 @given(
     st.lists(
