@@ -9,6 +9,8 @@ import numpy as np
 
 from fedtf.errors import FedtfError, unknown
 
+_LOOKALIKES = str.maketrans("\u2019", "'", "\u200b\ufeff")
+
 
 @dataclass(frozen=True)
 class Coded:
@@ -119,9 +121,13 @@ def find(wanted: str, names: Sequence[str], kind: str) -> int:
 
 
 def folded(name: str) -> str:
-    """A category without its letter case or width, or a last full stop, as in Adult's test file."""
-    caseless = unicodedata.normalize("NFKC", name).casefold()
-    return caseless.removesuffix(".") or caseless
+    """A category without what varies as people save it. Adult's test labels end in a full stop."""
+    caseless = unicodedata.normalize("NFKC", name).casefold().translate(_LOOKALIKES)
+    caseless = " ".join(caseless.split())
+    number = re.fullmatch(r"(-?)([0-9]+)(\.0*)?", caseless)
+    if number:  # pandas adds the ".0", and spreadsheets drop the leading zeros.
+        return number[1] + (number[2].lstrip("0") or "0")
+    return caseless.removesuffix(".") or name
 
 
 def check_spellings(what: str, names: Iterable[str], option: str = "--letter-case ") -> None:

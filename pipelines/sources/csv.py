@@ -70,6 +70,7 @@ def csv(request: Request) -> Source:
             keys={given: cell(name) for given, name in owners.items()},
             fold_case=values.letter_case == "fold",
             may_round=values.dtype is not None,
+            header=file.head.telling_header,
         )
         return file.text.part(file.split, table, file.head.skip_lines)
 

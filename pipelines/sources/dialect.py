@@ -72,6 +72,12 @@ class Head:
     title_rows: int
     sample: list[list[str]]
 
+    @property
+    def telling_header(self) -> tuple[str, ...]:
+        """The header, unless it is only numbers, which a row of data could be too."""
+        header = self.header or []
+        return tuple(header) if any(c and not self.dialect.number(c) for c in header) else ()
+
 
 def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
     """`label` helps to find the header: it is a name in it, or a position."""

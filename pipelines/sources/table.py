@@ -40,6 +40,8 @@ class Table:
     keys: dict[str, Cell]
     fold_case: bool = False
     may_round: bool = False
+    # A row like this is no data: joining files repeats their header.
+    header: tuple[str, ...] = ()
 
     def starts_row(self, line: bytes) -> bool:
         if b'"' not in line:
@@ -57,7 +59,7 @@ class Table:
             return iter(())
 
         def place(row: int) -> str:
-            return chunk.place(next(islice(self.dialect.rows(chunk.text()), row, None))[0])
+            return chunk.place(next(islice(self._rows(chunk), row, None))[0])
 
         def column(cell: Cell) -> Column:
             array = table[str(cell.position)]
@@ -79,6 +81,11 @@ class Table:
         keys = {name: column(cell) for name, cell in self.keys.items()}
         large = {} if self.may_round else self._large_integers(chunk, values)
         return iter([Block(values, column(self.label), place, keys, categories, large)])
+
+    def _rows(self, chunk: Chunk) -> Iterator[tuple[int, list[str]]]:
+        for line, row in self.dialect.rows(chunk.text()):
+            if (_trimmed(row[0]), *row[1:]) != self.header:
+                yield line, row
 
     def _read(self, chunk: Chunk, cells: list[Cell]) -> pa.Table:
         """Arrow reads regular rows quickly. Others take Python's reader, which knows its line."""
@@ -109,11 +116,10 @@ class Table:
             or content.count(b'"') % 2
             or f'{separator} "'.encode() in content
         )
+        if all(self._may_hold_heading(table[str(cell.position)], cell) for cell in cells):
+            return self._read_with_care(chunk, cells)
         first = table.column(0)
-        if first.type == _CODED_TEXT:
-            may_be_empty = "" in map(str.strip, first.combine_chunks().dictionary.to_pylist())
-        else:
-            may_be_empty = first.null_count
+        may_be_empty = "" in _spellings(first) if first.type == _CODED_TEXT else first.null_count
         empty_row = rb'\n(?:[ \t]|"")*%b(?:[ \t\r]|""|%b)*(?![^\n])' % (
             (re.escape(separator.encode()),) * 2
         )
@@ -121,9 +127,17 @@ class Table:
             return self._read_with_care(chunk, cells)
         return table
 
+    def _may_hold_heading(self, column: pa.ChunkedArray, cell: Cell) -> bool:
+        if len(self.header) != self.width:
+            return False
+        heading = self.header[cell.position]
+        if cell.is_text:
+            return heading in _spellings(column)
+        return heading in MISSING_NUMBER or self.dialect.number(heading) is not None
+
     def _read_with_care(self, chunk: Chunk, cells: list[Cell]) -> pa.Table:
         try:
-            rows = list(self.dialect.rows(chunk.text()))
+            rows = list(self._rows(chunk))
         except BadQuotes as error:
             raise FedtfError(
                 f"{chunk.place(error.line)}: a quote is not closed, or text follows it."
@@ -180,6 +194,14 @@ class Table:
                 except (ValueError, OverflowError):
                     raise inexact(chunk.file, cell.name) from None
         return large
+
+
+def _spellings(texts: pa.ChunkedArray) -> set[str]:
+    return set(map(_trimmed, texts.combine_chunks().dictionary.to_pylist()))
+
+
+def _trimmed(cell: str) -> str:
+    return cell.removeprefix("\ufeff").strip()
 
 
 def inexact(where: object, column: str) -> FedtfError:

@@ -67,14 +67,17 @@ class TextFile:
         possible = charset_normalizer.from_bytes(
             start[: len(start) // 2 * 2] if is_wide else start,  # No character of UTF-16 is cut.
             cp_isolation=encodings,
-            threshold=1.0,
+            threshold=np.inf,
             preemptive_behaviour=False,
         )
-        # The first that decodes it. The library's own choice garbles a UTF-8 file's "€".
-        found = min(possible, key=lambda match: encodings.index(match.encoding), default=None)
+        # What decodes as UTF-8 is UTF-8. The library's own choice would garble a "€".
+        likely = [match for match in possible if match.chaos < 1 or match.encoding == "utf_8"]
+        found = min(likely, key=lambda match: encodings.index(match.encoding), default=None)
         head = re.sub("\r\n?", "\n", str(found or "").lstrip("\ufeff"))
         if found is None or "\0" in head or (is_wide and "\n" not in head):
-            raise FedtfError(f"{file} is not text. Is it the right file, and the right format?")
+            raise FedtfError(
+                f"{file} is not text in UTF-8, UTF-16 or Windows-1252. Is it the right file?"
+            )
         if not head.strip():
             raise FedtfError(f"{file} is empty. Is the download complete?")
         as_it_is = found.encoding == "utf_8" and start.count(b"\r") <= start.count(b"\n")

@@ -1,5 +1,6 @@
 """Joins what the scan found, block by block, into one pool of rows and one schema."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from fedtf.pipelines.sources.base import Source
 from fedtf.pipelines.sources.table import inexact
 from fedtf.pipelines.steps.scan import BlockId, Scanned, narrowest, read_staged
 from fedtf.records.schema import SPLITS, Schema
+
+_AMOUNT = re.compile(r"[-(]?[$€£¥₹][-\d.,\s]+\)?|[-\d.,\s]+[%$€£¥₹]")
 
 
 def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
@@ -105,6 +108,11 @@ def _categories(
     found, rows = [], sum(block.data_rows for block in blocks)
     for at, column in enumerate(source.schema["column_names"]):
         names = {name for block in blocks for name in block.categories.get(at, ())}
+        if at not in source.vouched and names and all(map(_AMOUNT.fullmatch, names)):
+            raise FedtfError(
+                f"Column {column!r} has amounts with a unit, such as {min(names)!r}. Save them as "
+                "plain numbers, or name it in --categorical or --drop."
+            )
         if at not in source.vouched and len(names) > max(rows / 2, min(rows - 1, 9), 4):
             raise FedtfError(
                 f"Column {column!r} has {len(names):,} different values in {rows:,} rows, like "

@@ -53,6 +53,7 @@ VARIANTS = {
     "row-names.csv": lines(lambda n, line: f"{n}," * bool(n) + line),
     "trailing.csv": lines(lambda _, line: line + ","),
     "label-case.csv": CLEAN.replace("label", "Label"),
+    "joined.csv": CLEAN.replace("no\n-", "no\n\ufeffdose,city,label\n-"),
     "t.csv.gz": gzip.compress(CLEAN.encode()),
     "t.csv.bz2": bz2.compress(CLEAN.encode()),
     "t.csv.xz": lzma.compress(CLEAN.encode()),
@@ -80,6 +81,37 @@ def test_a_rare_character_is_not_taken_for_another_encoding(convert, file, name,
     )
 
 
+def test_a_repeated_header_is_no_row_unless_it_is_only_numbers(convert, file):
+    found = stored(convert("csv", source=file("t.csv", "0,label\n1,yes\n0,label\n0,no\n")))
+    assert (found.schema.class_names, found.x.tolist()) == (("no", "yes"), [[1], [0]])
+    numbers = file("n.csv", "0,1,2\n0,1,2\n,,\n5,6,1\n")
+    assert stored(convert("csv", source=numbers, label="2")).x.tolist() == [[0, 1], [5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("7", "7.0"), ("007", "7"), ("St John's", "St  John\u2019s"), ("Oslo", "\u200bOslo")],
+)
+def test_a_group_cannot_reach_the_test_split_by_another_spelling(convert, file, one, other):
+    options = {
+        "source": file("a.csv", f"patient,x,label\n{one},1,0\n8,2,1\n"),
+        "test_source": file("b.csv", f"patient,x,label\n{other},1,0\n"),
+        "group": "patient",
+    }
+    with pytest.raises(FedtfError, match="'patient' has both"):
+        convert("csv", **options)
+    with pytest.raises(FedtfError, match="has rows in train and test"):
+        convert("csv", **options, letter_case="fold")
+
+
+@pytest.mark.parametrize("form", ["{}%", "${}", "{},50 €"])
+def test_amounts_with_a_unit_do_not_become_categories_unasked(convert, file, form):
+    source = file("t.csv", "price;label\n" + "".join(f"{form.format(n)};0\n" for n in (5, 10, 5)))
+    with pytest.raises(FedtfError, match="'price' has amounts with a unit"):
+        convert("csv", source=source)
+    assert stored(convert("csv", source=source, categorical="price")).x.tolist() == [[1], [0], [1]]
+
+
 @settings(max_examples=25)
 @given(
     st.lists(
@@ -104,9 +136,8 @@ def test_whatever_pythons_writer_saves_is_read_back_at_any_cut(rows, separator, 
             csv.writer(out, delimiter=separator, quoting=quoting).writerows(
                 [("x", "t", "label"), *rows]
             )
-        found = stored(
-            fedtf.convert("csv", f"{folder}/out", source=out.name, clients=1, categorical="t")
-        )
+        options = {"clients": 1, "categorical": "t", "letter_case": "keep"}
+        found = stored(fedtf.convert("csv", f"{folder}/out", source=out.name, **options))
     texts, classes = found.schema.categories[1], found.schema.class_names
     assert [
         (x, texts[int(t)], int(classes[y])) for (x, t), y in zip(found.x.tolist(), found.y)
