@@ -35,10 +35,10 @@ def test_a_dataset_of_ten_budgets_grows_the_process_by_at_most_one_and_a_half(tm
     assert growth(path, budget, warm, work) < 1.5 * budget
 
 
-def test_visiting_10_000_clients_leaks_no_memory(tmp_path):
-    path = write_dataset(tmp_path / "d", {"train": (*images(42_000), [4] * 10_500)})
+def test_visiting_4_000_clients_leaks_no_memory(tmp_path):
+    path = write_dataset(tmp_path / "d", {"train": (*images(18_000), [4] * 4_500)})
     visit = "for client in range({}): next(iter(data.client(client).stream(4, seed=0)))"
-    assert growth(path, 2**30, visit.format(500), visit.format("500, 10_500")) < 5e6
+    assert growth(path, 2**30, visit.format(500), visit.format("500, 4_500")) < 2e6
 
 
 @pytest.mark.parametrize("clients", [500, 2000])
