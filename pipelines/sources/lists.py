@@ -28,15 +28,17 @@ def user_array(given: UserArray, what: str) -> np.ndarray:
 
 
 def is_text_file(given: UserArray) -> bool:
-    if not storage.is_location(given):
-        return False
-    with SourceFile.at(str(given), str(given)).open() as stream:
-        return stream.read(6) != b"\x93NUMPY"
+    return storage.is_location(given) and not _is_npy(SourceFile.at(str(given), str(given)))
+
+
+def _is_npy(file: SourceFile) -> bool:
+    with file.open() as stream:
+        return stream.read(6) == b"\x93NUMPY"
 
 
 def _read(path: str) -> np.ndarray:
     file = SourceFile.at(path, path)
-    if not is_text_file(path):
+    if _is_npy(file):
         with file.open() as stream:
             return np.load(stream, allow_pickle=False)
     lines = TextFile.open(file).whole().splitlines()
@@ -46,10 +48,11 @@ def _read(path: str) -> np.ndarray:
     lines = _without_index(lines)
     cleaned = {line: _unquoted(line) for line in set(lines)}
     cells = [cleaned[line] for line in lines]
-    numbers = {cell: _whole_number(cell) for cell in cleaned.values()}
-    title = list(takewhile(_may_be_title, cells))
+    numbers = {cell: _whole_number(cell) for cell in dict.fromkeys(cells)}
+    # A first line that recurs is no title: its second use is among the rest, and not a number.
+    title = list(takewhile(_may_be_title, numbers))
     found = [numbers[cell] for cell in cells[len(title) :]]
-    if len(found) > len(title) == len(set(title)) and None not in found:
+    if len(found) > len(title) and None not in found:
         return np.array(found, np.int64)
     if len(cleaned) == len(lines) > 2 and 2 * sum(map(_has_columns, lines)) > len(lines):
         raise FedtfError(f"{path} has several columns, as in {lines[-1][:40]!r}. Save only one.")
