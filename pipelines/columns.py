@@ -1,15 +1,12 @@
 """Columns of labels and keys: numbers, or text held as codes."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedtf.errors import FedtfError, unknown
-
-_LOOKALIKES = str.maketrans("\u2019", "'", "\u200b\ufeff")
+from fedtf.errors import unknown
 
 
 @dataclass(frozen=True)
@@ -25,6 +22,20 @@ class Coded:
     def __getitem__(self, rows: np.ndarray) -> "Coded":
         return Coded(self.names, self.codes[rows])
 
+    @staticmethod
+    def of_floats(names: tuple[str, ...], values: np.ndarray) -> "Coded":
+        return Coded(names, np.nan_to_num(values, nan=-1).astype(np.int32))
+
+    def as_floats(self) -> np.ndarray:
+        """As a block's values hold it, with NaN where it is missing."""
+        return np.where(self.codes < 0, np.nan, self.codes)
+
+    def without(self, unwanted: Container[str]) -> "Coded":
+        """With these names as missing values."""
+        within = numbered(name for name in self.names if name not in unwanted)
+        codes = np.array([*(within.get(name, -1) for name in self.names), -1], np.int32)
+        return Coded(tuple(within), codes[self.codes])
+
 
 Column = np.ndarray | Coded
 
@@ -33,8 +44,12 @@ def column_of(array: np.ndarray) -> Column:
     """A user's array as a column: numbers stay numbers, and anything else is text."""
     if array.dtype.kind in "biuf":
         return array.astype(np.int64) if array.dtype.kind == "b" else array
-    names, codes = np.unique(array.astype(str), return_inverse=True)
-    return Coded(tuple(names.tolist()), np.where(names[codes] == "", -1, codes))
+    distinct, codes = np.unique(array, return_inverse=True)
+    if array.dtype.kind in "SO":
+        names = [name.decode(errors="backslashreplace") for name in distinct.tolist()]
+    else:
+        names = distinct.astype(str).tolist()
+    return Coded(tuple(names), codes).without(("", "NaT") if array.dtype.kind in "mM" else ("",))
 
 
 def gaps(column: Column) -> np.ndarray:
@@ -118,23 +133,3 @@ def find(wanted: str, names: Sequence[str], kind: str) -> int:
     if place is None:
         raise unknown(kind, wanted, names)
     return place
-
-
-def folded(name: str) -> str:
-    """A category without what varies as people save it. Adult's test labels end in a full stop."""
-    caseless = unicodedata.normalize("NFKC", name).casefold().translate(_LOOKALIKES)
-    caseless = " ".join(caseless.split())
-    number = re.fullmatch(r"(-?)([0-9]+)(\.0*)?", caseless)
-    if number:  # pandas adds the ".0", and spreadsheets drop the leading zeros.
-        return number[1] + (number[2].lstrip("0") or "0")
-    return caseless.removesuffix(".") or name
-
-
-def check_spellings(what: str, names: Iterable[str], option: str = "--letter-case ") -> None:
-    first: dict[str, str] = {}
-    for name in names:
-        if (other := first.setdefault(folded(name), name)) != name:
-            raise FedtfError(
-                f"{what} has both {other!r} and {name!r}. Pass {option}fold "
-                f"if they are the same, or {option}keep if they differ."
-            )

@@ -52,6 +52,7 @@ def convert(
     missing: str | None = None,
     decimal: str | None = None,
     letter_case: str | None = None,
+    na: str | None = None,
     beam_options: Sequence[str] = (),
 ) -> Summary:
     """Converts a source into per-client TFRecords at `out`, with a Beam job.
@@ -93,9 +94,10 @@ def convert(
         missing=missing,
         decimal=decimal,
         letter_case=letter_case,
+        na=na,
     )
     for option, value in vars(values).items():
-        if value and option not in (*kind.takes, "dtype", "missing"):
+        if value and option not in (*kind.takes, "dtype", "missing", "na"):
             raise FedtfError(f"{flag(option)} does not apply to {name}.")
     if not isinstance(dataset, str) and (source or test_source):
         raise FedtfError("Give arrays or a source, not both.")

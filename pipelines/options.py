@@ -21,6 +21,7 @@ CHOICES = {
     "missing": ("error", "drop", "mean"),
     "decimal": ("point", "comma"),
     "letter_case": ("keep", "fold"),
+    "na": ("missing", "keep"),
 }
 
 
@@ -86,6 +87,7 @@ class Values:
     missing: str | None = None
     decimal: str | None = None
     letter_case: str | None = None
+    na: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

@@ -59,6 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--drop", metavar="A,B", help="leave these columns out")
     add("--categorical", metavar="A,B", help="read these columns as categories")
     add("--missing", choices=["error", "drop", "mean"], help="default: error; for adult, drop")
+    add("--na", choices=["missing", "keep"], help="whether NA or null in text is a missing value")
     add("--decimal", choices=["point", "comma"], help="the decimal mark, where it is ambiguous")
     add("--letter-case", choices=["keep", "fold"], help="whether Yes and yes are two categories")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedtf.errors import FedtfError, unknown
-from fedtf.pipelines import columns
+from fedtf.pipelines import columns, spellings
 from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.options import CHOICES
 from fedtf.pipelines.planning.pool import Pool
@@ -40,22 +40,32 @@ class ByFile(Owners):
     test: Any = None
     validation: Any = None
     letter_case: str | None = None
+    na: str | None = None
 
     def __post_init__(self) -> None:
-        if self.letter_case not in (None, *CHOICES["letter_case"]):
-            raise unknown("letter_case", self.letter_case, CHOICES["letter_case"])
+        for option, choices in (("letter_case", CHOICES["letter_case"]), ("na", ("keep",))):
+            if getattr(self, option) not in (None, *choices):
+                raise unknown(option, getattr(self, option), choices)
         typed: set[str] = set()
         for option in _OPTIONS:
             if (given := getattr(self, option)) is None:
                 continue
             owners = user_array(given, f"{option}=")
-            if owners.dtype.kind in "SU" and self.letter_case == "fold":
-                names, codes = np.unique(owners.astype(str), return_inverse=True)
-                owners = np.array(list(map(columns.folded, names.tolist())), str)[codes]
-            elif owners.dtype.kind == "U" and not self.letter_case and is_text_file(given):
-                typed.update(owners.tolist())
+            if isinstance(coded := columns.column_of(owners), Coded):
+                names, from_text = coded.names, is_text_file(given)
+                if not self.na and (word := spellings.na_words(from_text, None) & set(names)):
+                    raise FedtfError(
+                        f"{option}= has the owner {min(word)!r}. Give those rows an owner, or add "
+                        "na=keep if it is a name."
+                    )
+                if self.letter_case == "fold":
+                    names = tuple(map(spellings.folded, names))
+                    owners = np.array([*names, ""])[coded.codes]
+                typed.update(names if from_text else ())
             object.__setattr__(self, option, owners)
-        columns.check_spellings("The list of owners", sorted(typed), "letter_case=")
+        spellings.check_spellings(
+            "The list of owners", sorted(typed), self.letter_case, "letter_case="
+        )
 
     def owners(self, pool: Pool) -> Coded:
         parts = []

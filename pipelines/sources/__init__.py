@@ -9,7 +9,7 @@ from fedtf.pipelines.sources.base import Request, Source
 
 class Kind(NamedTuple):
     open: Callable[[Request], Source]
-    # The options for values that it takes, beside --dtype and --missing.
+    # The options for values that it takes, beside --dtype, --missing and --na.
     takes: tuple[str, ...] = ()
 
 

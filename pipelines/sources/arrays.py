@@ -11,6 +11,7 @@ from fedtf.pipelines import limits
 from fedtf.pipelines.columns import column_of
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
 from fedtf.pipelines.sources.given import Given, Lent, Saved
+from fedtf.pipelines.spellings import PRINTED_NA
 from fedtf.records.schema import SPLITS
 
 
@@ -53,6 +54,8 @@ def check_rows(values: Any, columns: Sequence[Any]) -> None:
         if array.row_bytes > limits.ROW_BYTES:
             raise FedtfError(f"{array.name} has rows past the limit of 64 MiB.")
     for column in columns:
+        if column.dtype.kind in "cV":
+            raise FedtfError(f"{column.name} must hold real numbers or text.")
         if column.rows != values.rows or set(column.shape) - {1}:
             raise FedtfError(
                 f"{column.name} must have one value for each of {values.rows:,} rows, and has "
@@ -65,15 +68,40 @@ def _as_array(given: Any, name: str) -> np.ndarray:
         array = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
     except ValueError:
         raise FedtfError(f"The rows of {name} must all have one shape.") from None
+    if np.ma.is_masked(given):
+        is_number = array.dtype.kind in "biuf"
+        array = np.where(
+            given.mask, np.nan if is_number else "", array if is_number else array.astype(str)
+        )
+    if array.dtype.kind == "U" and isinstance(given, list | tuple):
+        array = np.array(given, object)  # Or a NaN among them would be spelt out.
     if array.ndim and array.dtype.hasobject:
-        absent = np.frompyfunc(lambda cell: cell is None or str(cell) in ("nan", "<NA>"), 1, 1)
-        array = array.astype(object)
         is_text = any(isinstance(cell, str) for cell in array.flat)
-        cells = np.where(absent(array).astype(bool), "" if is_text else np.nan, array).tolist()
+        absent = np.frompyfunc(_is_absent, 1, 1)(array).astype(bool)
+        cells = np.where(absent, "" if is_text else np.nan, array).tolist()
         array = np.array(cells, str if is_text else None)
     if not array.ndim or array.dtype.hasobject:
         raise FedtfError(f"{name} must be an array of rows, of numbers or text.")
+    if hasattr(given, "columns") and array.dtype.kind == "f":
+        _check_exact(given, array)
     return array
+
+
+def _is_absent(cell: object) -> bool:
+    return cell is None or (not isinstance(cell, str) and str(cell) in PRINTED_NA)
+
+
+def _check_exact(frame: Any, values: np.ndarray) -> None:
+    """A data frame's columns become one type, in which its identifiers could merge."""
+    reach = np.maximum(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
+    for at in np.flatnonzero(np.float64(reach) >= 2**53):
+        column, large = frame.columns[at], np.abs(values[:, at]) >= 2**53
+        given = np.asarray(frame[column])[large]
+        if given.tolist() != values[large, at].tolist():
+            raise FedtfError(
+                f"Column {column!r} has whole numbers too large to store exactly beside floats. "
+                "Drop it, number its values from 0, or round it with astype(float)."
+            )
 
 
 def _read(x: Given, y: Given, step: int, piece: int) -> Iterator[Block]:

@@ -32,9 +32,7 @@ def _idx(search: Search) -> Source | None:
 
 def _keras_npz(search: Search) -> Source | None:
     file = search.one(r"(fashion.)?mnist\.npz")
-    if file is None:
-        return None
-    return Source(parts=npz.npz_parts(search.request, search.request.files.use(file), "train"))
+    return npz.npz_source(search.request, file) if file else None
 
 
 def _prepared_by_tfds(search: Search) -> Source | None:

@@ -1,65 +1,134 @@
-"""NumPy's .npz files."""
+"""NumPy's .npz files: which array is what, by its name."""
 
-import math
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
-from typing import IO, Any
-
-import numpy as np
-from numpy.lib import format as npy
+from functools import partial
 
 from fedtf.errors import FedtfError
-from fedtf.pipelines.columns import column_of
+from fedtf.pipelines.columns import column_of, is_position, plain
 from fedtf.pipelines.sources.arrays import check_rows
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
 from fedtf.pipelines.sources.files import SourceFile, matching
+from fedtf.pipelines.sources.npy import NpyStream
+from fedtf.pipelines.sources.splits import split_patterns
 from fedtf.records.schema import SPLITS
 
-_SPLIT_WORDS = {"train": "train", "validation": "val|valid|validation", "test": "test"}
-_VALUES, _LABELS = "x|data|images?|features|arr_0", "y|labels?|targets?|arr_1"
+# For each role, its own name, which is meant wherever it occurs, and then the others in use.
+_VALUES = "x", "data|images?|features|inputs?|arr0"
+_LABELS = "y", "labels?|targets?|arr1"
 
 
 def npz(request: Request) -> Source:
     if request.location is None:
         raise FedtfError("npz needs --source: a file with x_train and y_train, or x and y.")
-    parts = []
-    for split, location in (("train", request.location), ("test", request.test_location)):
-        if location:
-            listing = request.files.list(location)
-            listing = matching(listing, r"\.npz$") if len(listing) > 1 else listing
-            if len(listing) != 1:
-                raise FedtfError(f"{location} has {len(listing)} .npz files. Name one.")
-            parts += npz_parts(request, request.files.use(listing[0]), split)
-    return Source(parts=parts)
+    file = _only_file(request, request.location)
+    if not request.test_location:
+        return npz_source(request, file)
+    test_file = _only_file(request, request.test_location)
+    source = _Archive(request, file)
+    tests = source if test_file.url == file.url else _Archive(request, test_file)
+    if len(tests.pairs) == 1:
+        if tests is source:
+            raise FedtfError("--source and --test-source are the same, so no training row is left.")
+        tests.pairs = dict(zip(["test"], tests.pairs.values()))
+    elif "test" not in tests.pairs:
+        raise FedtfError(f"{tests.file} has several splits, and none is named test.")
+    own = {split: source for split in source.pairs if split != "test"}
+    return _source(request, {split: tests for split in tests.pairs if split != "train"} | own)
 
 
-def npz_parts(request: Request, file: SourceFile, unmarked_split: str) -> list[Part]:
-    """Arrays are named as `x_train`, `train_images` or, in a file of one split, `x`."""
-    with _opened(file) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist()]
+def npz_source(request: Request, file: SourceFile) -> Source:
+    archive = _Archive(request, file)
+    return _source(request, dict.fromkeys(archive.pairs, archive))
 
-    def member(role: str, split: str | None) -> str | None:
-        word = _SPLIT_WORDS.get(split or "")
-        pattern = f"({role})_?({word})|({word})_?({role})" if word else role
-        return next((name for name in names if re.fullmatch(pattern, name, re.I)), None)
 
-    parts = []
-    label_role = re.escape(request.values.label) if request.values.label else _LABELS
-    marked: list[str | None] = [split for split in SPLITS if member(_VALUES, split)]
-    for split in marked or [None]:
-        x, y = member(_VALUES, split), member(label_role, split)
-        if not (x and y):
+def _only_file(request: Request, location: str) -> SourceFile:
+    listing = request.files.list(location)
+    listing = matching(listing, r"\.npz$") if len(listing) > 1 else listing
+    if len(listing) != 1:
+        raise FedtfError(f"{location} has {len(listing)} .npz files. Name one.")
+    return listing[0]
+
+
+class _Archive:
+    """Arrays are named as `x_train`, `train_images` or, for training rows, `x`."""
+
+    def __init__(self, request: Request, file: SourceFile) -> None:
+        self.file = request.files.use(file)
+        with _opened(self.file) as archive:
+            self.names = [name.removesuffix(".npy") for name in archive.namelist()]
+        label = _role(request.values.label) if request.values.label else _LABELS
+        words = split_patterns(lambda word: bool(self._member(_VALUES, word)))
+        if not self._member(_VALUES, words["train"]):
+            words["train"] = ""
+        # For each split, the names of its values and labels, and the words that mark them.
+        self.pairs: dict[str, tuple[str, str, str]] = {}
+        for split, word in words.items():
+            x, y = self._member(_VALUES, word), self._member(label, word)
+            if x and y:
+                self.pairs[split] = x, y, word
+            elif x or (y and word):
+                raise self._lacking()
+        if not self.pairs:
+            raise self._lacking()
+
+    def keys(self, split: str, wanted: Sequence[str]) -> dict[str, str]:
+        """The arrays that name the clients or groups. Other keys are columns of the values."""
+        found = {}
+        for key in wanted:
+            role = _role(key)
+            name = self._member(role, self.pairs[split][2])
+            if not name and len(self.pairs) == 1:
+                name = self._member(role, "")
+            if name:
+                found[key] = name
+            elif not is_position(key):
+                raise FedtfError(
+                    f"{self.file} lacks {key}_{split}. It has: {', '.join(self.names)}."
+                )
+        return found
+
+    def _member(self, role: tuple[str, ...], word: str) -> str | None:
+        patterns = (f"({names})({word})|({word})({names})" for names in role)
+        matches = ([n for n in self.names if re.fullmatch(p, plain(n))] for p in patterns)
+        found: list[str] = next(filter(None, matches), [])
+        if len(found) > 1:
             raise FedtfError(
-                f"{file} needs arrays named x_train and y_train, or x and y; --label names another "
-                f"array of labels. It has: {', '.join(names)}."
+                f"{self.file} has both {found[0]} and {found[1]}. Save the values as x, or name "
+                "the labels with --label."
             )
-        found = {key: member(re.escape(key), split) for key in request.owner_columns}
-        keys = {key: name for key, name in found.items() if name}
-        parts.append(Part(split or unmarked_split, partial(_read, file, x, y, keys)))
-    return parts
+        return found[0] if found else None
+
+    def _lacking(self) -> FedtfError:
+        return FedtfError(
+            f"{self.file} needs arrays named x_train and y_train, or x and y; --label names "
+            f"another array of labels. It has: {', '.join(self.names)}."
+        )
+
+
+def _role(name: str) -> tuple[str, ...]:
+    return (re.escape(plain(name)),)
+
+
+def _source(request: Request, archives: dict[str, _Archive]) -> Source:
+    parts, unused = [], {archive: list(archive.names) for archive in archives.values()}
+    for split in sorted(archives, key=SPLITS.index):
+        archive = archives[split]
+        (x, y, _), keys = archive.pairs[split], archive.keys(split, request.owner_columns)
+        parts.append(Part(split, partial(_read, archive.file, x, y, keys)))
+        unused[archive] = [n for n in unused[archive] if n not in (x, y, *keys.values())]
+    for archive, names in unused.items():
+        if "arr_0" not in names and {"arr_2", "arr_3"} <= set(names):
+            raise FedtfError(
+                f"{archive.file} has more than two arrays without names. Save them by name, as in "
+                "np.savez(file, x_train=..., y_train=..., x_test=..., y_test=...)."
+            )
+    notes = (
+        f"{a.file.basename}: left out {', '.join(names)}." for a, names in unused.items() if names
+    )
+    return Source(parts=parts, notes=tuple(notes))
 
 
 @contextmanager
@@ -71,7 +140,7 @@ def _opened(file: SourceFile) -> Iterator[zipfile.ZipFile]:
 def _read(file: SourceFile, x: str, y: str, keys: dict[str, str], _: int) -> Iterator[Block]:
     with _opened(file) as archive:
         values, *others = (
-            _Array(archive.open(f"{name}.npy"), f"{name} in {file}")
+            NpyStream(archive.open(f"{name}.npy"), f"{name} in {file}")
             for name in (x, y, *keys.values())
         )
         check_rows(values, others)
@@ -80,34 +149,3 @@ def _read(file: SourceFile, x: str, y: str, keys: dict[str, str], _: int) -> Ite
             labels, *columns = (column_of(other.take(step).ravel()) for other in others)
             place = row_places(values.name, first)
             yield Block(values.take(step), labels, place, dict(zip(keys, columns)))
-
-
-class _Array:
-    """Reads a .npy stream a few rows at a time."""
-
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        self.name, self._stream, self._taken = name, stream, 0
-        try:
-            is_short = npy.read_magic(stream) == (1, 0)
-            header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
-            (self.rows, *self.shape), self._by_column, self.dtype = header(stream)
-        except ValueError as error:
-            raise FedtfError(f"{name} is not an array of rows: {error}.") from None
-        if self.dtype.hasobject:
-            raise FedtfError(f"{name} is pickled, and we run no code. Save numbers or strings.")
-        self.row_bytes = math.prod(self.shape) * self.dtype.itemsize
-
-    def take(self, rows: int) -> np.ndarray:
-        first, rows = self._taken, min(rows, self.rows - self._taken)
-        self._taken += rows
-        return self._whole[first : first + rows] if self._by_column else self._next(rows, "C")
-
-    @cached_property
-    def _whole(self) -> np.ndarray:
-        return self._next(self.rows, "F")
-
-    def _next(self, rows: int, order: Any) -> np.ndarray:
-        content = self._stream.read(rows * self.row_bytes)
-        if len(content) < rows * self.row_bytes:
-            raise FedtfError(f"{self.name} ends before the {self.rows:,} rows of its header.")
-        return np.ndarray((rows, *self.shape), self.dtype, content, order=order)

@@ -4,17 +4,19 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
 from fedtf.errors import FedtfError
-from fedtf.pipelines.columns import Coded, Column, folded, numbered
+from fedtf.pipelines.columns import Coded, Column, gaps, numbered
 from fedtf.pipelines.sources.base import Block
 from fedtf.pipelines.sources.dialect import MISSING_NUMBER, MISSING_TEXT, BadQuotes, Dialect
 from fedtf.pipelines.sources.text import Chunk
+from fedtf.pipelines.sources.totals import ends_in_total
+from fedtf.pipelines.spellings import folded
 
 _EXACT_IN_FLOAT64 = 2**53
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -74,13 +76,17 @@ class Table:
                 found = column(cell)
                 if isinstance(found, Coded):
                     categories[index] = found.names
-                    found = np.where(found.codes < 0, np.nan, found.codes)
+                    found = found.as_floats()
                 arrays[index] = pa.chunked_array([found])
         matrix = pa.Table.from_arrays(arrays, table.column_names[: len(arrays)]).combine_chunks()
         values = matrix.to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
         keys = {name: column(cell) for name, cell in self.keys.items()}
+        label = column(self.label)
+        numbers = (values[:, at] for at in range(values.shape[1]) if at not in categories)
+        if not gaps(label)[-1] and ends_in_total(chunk.content, chain(numbers, [label])):
+            raise FedtfError(f"{place(len(values) - 1)} sums up the rows above it. Remove it.")
         large = {} if self.may_round else self._large_integers(chunk, values)
-        return iter([Block(values, column(self.label), place, keys, categories, large)])
+        return iter([Block(values, label, place, keys, categories, large)])
 
     def _rows(self, chunk: Chunk) -> Iterator[tuple[int, list[str]]]:
         for line, row in self.dialect.rows(chunk.text()):

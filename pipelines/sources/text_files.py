@@ -5,14 +5,9 @@ from collections.abc import Iterator
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.sources.base import Request
-from fedtf.pipelines.sources.files import PACKED, Listing, SourceFile, matching
+from fedtf.pipelines.sources.files import PACKED, Listing, matching
+from fedtf.pipelines.sources.splits import splits_of_files
 from fedtf.pipelines.sources.text import TextFile
-
-_SPLIT_WORDS = {
-    "train": r"train(ing)?",
-    "validation": r"val|valid|validation|dev",
-    "test": r"test(ing)?|t$",
-}
 
 
 def text_files(request: Request, suffixes: str) -> Iterator[tuple[str, TextFile]]:
@@ -27,11 +22,7 @@ def text_files(request: Request, suffixes: str) -> Iterator[tuple[str, TextFile]
     ]
     if not others:
         raise FedtfError("--source and --test-source are the same, so no training file is left.")
-    # Pooling train.csv with test.csv would train on the test rows.
-    named = {file: _split_named(file, request.location) for file in others}
-    if "train" not in named.values() and not any(_has_test_twin(file, others) for file in others):
-        named = dict.fromkeys(others)
-    splits = [(named[file] or "train", file) for file in others] + [("test", f) for f in tests]
+    splits = [*zip(_splits(others, bool(tests)), others), *(("test", file) for file in tests)]
     for split, file in sorted(splits, key=lambda pair: pair[0] != "train"):
         yield split, TextFile.open(request.files.use(file))
 
@@ -46,16 +37,20 @@ def _tables(request: Request, location: str, suffixes: str) -> Listing:
     return [f for f in chosen if (n := re.sub(PACKED, "", f.name)) == f.name or n not in unpacked]
 
 
-def _split_named(file: SourceFile, location: str) -> str | None:
-    inner = file.name.removeprefix(location) if file.name.startswith(location) else file.basename
-    name = re.sub(PACKED, "", inner.lower())
-    for split, word in _SPLIT_WORDS.items():
-        if re.search(rf"(?<![a-z])({word})(?![a-z])", name):
-            return split
-    return None
-
-
-def _has_test_twin(file: SourceFile, listing: Listing) -> bool:
-    """LIBSVM's own habit: `a9a` beside `a9a.t`."""
-    stem = re.sub(PACKED, "", file.name)
-    return any(re.sub(PACKED, "", other.name) in (f"{stem}.t", f"{stem}.test") for other in listing)
+def _splits(files: Listing, has_test: bool) -> list[str]:
+    names = [re.sub(PACKED, "", file.name) for file in files]
+    found = splits_of_files(names, has_test)
+    if "train" not in found:
+        # LIBSVM's habit is `a9a` beside `a9a.t`, and UCI's `adult.data` beside `adult.test`.
+        stems = {stem for name in names if (stem := re.sub(r"\.(t|test)$", "", name)) != name}
+        found = ["train" if n.removesuffix(".data") in stems else s for n, s in zip(names, found)]
+    named = [(file, split) for file, split in zip(files, found) if split]
+    if None in found and any(has_test or split != "train" for _, split in named):
+        file, split = named[0]
+        # The other may hold training rows, or the rows of all the splits.
+        raise FedtfError(
+            f"{file} is named for the {split} split, and {files[found.index(None)]} for "
+            "none. Give the training files as --source and the test files as --test-source, or "
+            "rename them."
+        )
+    return [split or "train" for split in found]

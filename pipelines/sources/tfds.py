@@ -24,6 +24,8 @@ def tfds(request: Request) -> Source:
     import tensorflow_datasets
 
     name, location = request.name.removeprefix("tfds:"), request.location
+    if request.test_location:
+        raise FedtfError("--test-source does not apply to TFDS's datasets. Use --test for a split.")
     if location and (storage.as_path(location) / "dataset_info.json").exists():
         return prepared(request, location)
     try:
@@ -91,8 +93,8 @@ def _read(
 ) -> Iterator[Block]:
     first = 0
     for batch in reads[piece]():
-        keys = {key: _column(batch[key]) for key in owners}
-        yield Block(batch[x], _column(batch[y]), row_places(files[piece], first), keys)
+        keys = {key: column_of(batch[key]) for key in owners}
+        yield Block(batch[x], column_of(batch[y]), row_places(files[piece], first), keys)
         first += len(batch[x])
 
 
@@ -107,9 +109,3 @@ def _by_tensorflow(folder: str, split: str, keys: list[str], step: int) -> Any:
         config.num_parallel_calls_for_decode = None
     rows = builder.as_dataset(split=split, read_config=config, shuffle_files=False)
     return rows.map(lambda row: {key: row[key] for key in keys}).batch(step).as_numpy_iterator()
-
-
-def _column(array: np.ndarray) -> Any:
-    return column_of(
-        np.array([text.decode() for text in array]) if array.dtype == object else array
-    )

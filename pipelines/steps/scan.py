@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from fedtf.pipelines.columns import Coded, Column
 from fedtf.pipelines.options import Values
 from fedtf.pipelines.sources.base import Block, Source
 from fedtf.pipelines.sources.table import inexact
+from fedtf.pipelines.spellings import na_words
 from fedtf.records import storage
 
 # A block's part, piece, and place in the piece. In this order blocks follow the source's.
@@ -60,7 +61,23 @@ class Scanner:
     def scan(self, part: int, piece: int) -> Iterator[Scanned]:
         for index, block in enumerate(self.source.parts[part].read(piece)):
             if len(block.values):
-                yield self._stage((part, piece, index), block)
+                yield self._stage((part, piece, index), self._with_na_missing(block))
+
+    def _with_na_missing(self, block: Block) -> Block:
+        if self.values.na != "missing":
+            return block
+        words = na_words(self.source.from_text, self.values.letter_case)
+
+        def cleared(column: Column) -> Column:
+            return column.without(words) if isinstance(column, Coded) else column
+
+        values, categories = block.values.copy() if block.categories else block.values, {}
+        for at, names in block.categories.items():
+            coded = Coded.of_floats(names, values[:, at]).without(words)
+            categories[at], values[:, at] = coded.names, coded.as_floats()
+        keys = {name: cleared(key) for name, key in block.keys.items()}
+        labels = cleared(block.labels)
+        return replace(block, values=values, labels=labels, keys=keys, categories=categories)
 
     def _stage(self, block_id: BlockId, block: Block) -> Scanned:
         shape = self._shape(block)
@@ -136,9 +153,7 @@ class Scanner:
         )
         column = block.values.reshape(-1, *shape)[:, at]
         names = block.categories.get(at) or ("categories" in schema and schema["categories"][at])
-        return (
-            Coded(names, np.nan_to_num(column, nan=-1).astype(np.int32)) if names else column.copy()
-        )
+        return Coded.of_floats(names, column) if names else column.copy()
 
     def _deal_with_gaps(
         self, block: Block, values: np.ndarray, labels: Column, keys: dict[str, Column]
@@ -148,7 +163,7 @@ class Scanner:
         gaps = {"the label": columns.gaps(labels)}
         owners = {n: k for n, k in keys.items() if n in block.keys or isinstance(k, Coded)}
         gaps |= {f"column {name!r}": columns.gaps(key) for name, key in owners.items()}
-        to_fill = 0
+        unfillable, to_fill = {name for name, gap in gaps.items() if gap.any()}, 0
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             for row, column in np.argwhere(np.isinf(values))[:1]:
                 name = self._column_name(column, block)
@@ -166,7 +181,7 @@ class Scanner:
             return np.flatnonzero(~incomplete), 0
         row = int(incomplete.argmax())
         what = next(name for name, gap in gaps.items() if gap[row])
-        cure = "drop" if policy == "mean" or what == "the label" else "drop or --missing mean"
+        cure = "drop" if what in unfillable else "drop or --missing mean"
         raise FedtfError(f"{block.place(row)}: {what} is missing. Pass --missing {cure}.")
 
     def _typed(self, values: np.ndarray, block: Block, gaps: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedtf.errors import FedtfError
-from fedtf.pipelines import columns, limits
+from fedtf.pipelines import columns, limits, spellings
 from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.options import Values
 from fedtf.pipelines.planning.pool import Pool
@@ -36,11 +36,13 @@ def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
             "Every row has a missing value. Pass --missing mean or, for csv, name the emptiest "
             "columns in --drop."
         )
-    labels, class_names = _labels(columns.join([b.labels for b in blocks]), source, values)
-    keys = {name: columns.join([block.keys[name] for block in blocks]) for name in blocks[0].keys}
+    labels, class_names = _labels(_joined("The label", [b.labels for b in blocks]), source, values)
+    keys = {
+        key: _joined(f"Column {key!r}", [b.keys[key] for b in blocks]) for key in blocks[0].keys
+    }
     for name, key in keys.items():
-        if isinstance(key, Coded) and source.from_text:
-            _check_letter_case(f"Column {name!r}", key.names, values)
+        if isinstance(key, Coded):
+            _check_names(f"Column {name!r}", key.names, source, values)
     return Pool(
         origin=np.repeat(np.array([SPLITS.index(block.split) for block in blocks], np.int8), sizes),
         rows=np.concatenate(rows),
@@ -51,14 +53,22 @@ def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
     )
 
 
+def _joined(what: str, parts: list[columns.Column]) -> columns.Column:
+    joined = columns.join(parts)
+    is_mixed = len({isinstance(part, Coded) for part in parts}) > 1
+    names = joined.names if isinstance(joined, Coded) and is_mixed else ()
+    if len(set(map(spellings.folded, names))) < len(names):
+        raise FedtfError(f"{what} is numbers in one split and text in another. Give one type.")
+    return joined
+
+
 def _labels(
     labels: columns.Column, source: Source, values: Values
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
     if isinstance(labels, Coded):
         if values.task == "regression":
             raise FedtfError(f"Regression needs numbers, and one label is {labels.names[-1]!r}.")
-        if source.from_text:
-            _check_letter_case("The label", labels.names, values)
+        _check_names("The label", labels.names, source, values)
     elif values.task == "regression" or not (values.task or columns.is_whole(labels)):
         return labels.astype(np.float64), None
     elif "class_names" in source.schema:
@@ -119,13 +129,19 @@ def _categories(
                 "names, dates or identifiers. Name it in --drop, or in --categorical to keep it."
             )
         found.append(columns.sorted_names(names))
-        _check_letter_case(f"Column {column!r}", found[-1], values)
+        _check_names(f"Column {column!r}", found[-1], source, values)
     return tuple(found)
 
 
-def _check_letter_case(what: str, names: Sequence[str], values: Values) -> None:
-    if not values.letter_case:
-        columns.check_spellings(what, names)
+def _check_names(what: str, names: Sequence[str], source: Source, values: Values) -> None:
+    doubtful = spellings.na_words(source.from_text, values.letter_case).intersection(names)
+    if doubtful and not values.na:
+        raise FedtfError(
+            f"{what} has {min(doubtful)!r}. Pass --na missing if that means a missing value, or "
+            "--na keep if it is a name."
+        )
+    if source.from_text:
+        spellings.check_spellings(what, names, values.letter_case)
 
 
 @dataclass(frozen=True)

@@ -65,12 +65,50 @@ def test_an_npz_may_name_its_arrays_in_the_usual_ways_and_carry_owners(convert, 
         ({"train": ([[1]], [0]), "dev": ([[1]], [0])}, "Choose from: train, validation, test"),
         ({"train": (np.ones((0, 2)), [])}, "no rows"),
         ({"train": ([[1]], [{}])}, "y_train must be an array of rows"),
+        ({"train": ([[1]], [1j])}, "real numbers or text"),
+        ({"train": ([[1]], np.array(["nan"]))}, "--na missing"),
+        ({"train": ([[1]], [1]), "test": ([[1]], ["1.0"])}, "numbers in one split and text"),
         ({"train": (1, 1)}, "x_train must be an array of rows"),
     ],
 )
 def test_bad_arrays_say_why(convert, arrays, message):
     with pytest.raises(FedtfError, match=message):
         convert(arrays)
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (np.ma.masked_equal([[1], [-999], [3]], -999), [0, 1, 1]),
+        ([[1], [2], [3]], np.ma.masked_equal([0, -999, 1], -999)),
+        ([[1], [2], [3]], np.ma.masked_equal(["a", "-", "b"], "-")),
+        ([[1], [2], [3]], ["a", np.nan, "b"]),
+        ([[1], [2], [3]], np.array(["2024-01-01", "NaT", "2024-01-02"], "M8[D]")),
+        ([[1], [2], [3]], np.array([b"a", b"", "é".encode()])),
+    ],
+)
+def test_numpys_missing_values_are_missing(convert, x, y):
+    with pytest.raises(FedtfError, match=r"row 1: .* is missing"):
+        convert({"train": (x, y)})
+    found = stored(convert({"train": (x, y)}, missing="drop"))
+    assert (found.x.tolist(), found.y.tolist()) == ([[1], [3]], [0, 1])
+
+
+class Frame(dict):
+    """As much of a data frame as fedtf uses."""
+
+    columns = property(list)
+
+    def __array__(self, dtype=None, copy=None):
+        return np.column_stack(list(self.values()))
+
+
+def test_a_data_frames_identifiers_are_not_rounded_into_each_other(convert):
+    frame = Frame(dose=np.array([0.5, 1e20]), site=2**60 + np.arange(2))
+    with pytest.raises(FedtfError, match="'site' has whole numbers too large"):
+        convert({"train": (frame, [0, 1])})
+    frame["site"] = np.arange(2)
+    assert stored(convert({"train": (frame, [0, 1])})).x.tolist() == [[0.5, 0], [1e20, 1]]
 
 
 @settings(max_examples=15, suppress_health_check=list(HealthCheck))

@@ -243,3 +243,50 @@ def test_a_bad_file_is_named_and_leaves_nothing(convert, file, tmp_path, content
     with pytest.raises(FedtfError, match=message):
         convert("csv", source=file("t.csv", content))
     assert list((tmp_path / "out").iterdir()) == []
+
+
+@pytest.mark.parametrize("word", ["NA", "NULL", "#N/A"])
+@pytest.mark.parametrize("line", ["3,{},no", "3,Oslo,{}"])
+def test_na_in_text_is_missing_or_a_name_only_once_the_user_says(convert, file, word, line):
+    source = file("t.csv", CLEAN + line.format(word))
+    with pytest.raises(FedtfError, match=f"has '{word}'. Pass --na"):
+        convert("csv", source=source, missing="drop")
+    kept = stored(convert("csv", source=source, na="keep")).schema
+    assert word in (*kept.categories[1], *kept.class_names)
+    empty = file("empty.csv", CLEAN + line.format(""))
+    for options in ({}, {"letter_case": "fold", "partition": "column:name=city"}):
+        found, expected = (
+            stored(convert("csv", source=path, na="missing", missing="drop", **options))
+            for path in (source, empty)
+        )
+        assert (found.schema, found.x.tolist()) == (expected.schema, expected.x.tolist())
+        assert len(found.y) == 4
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,7,2", '"TOTAL:",7,2\n,,\n', "Summe,7,2", "Sum,7,2\nAverage,2.33,0.67\n"]
+)
+def test_a_row_of_totals_is_no_data(convert, file, last):
+    source = file("t.csv", "site,x,label\na,1,0\nb,2,1\na,4,1\n" + last)
+    for options in ({}, {"drop": "site"}, {"partition": "column:name=site"}):
+        with pytest.raises(FedtfError, match=r"line \d sums up the rows above"):
+            convert("csv", source=source, **options)
+
+
+@pytest.mark.parametrize(
+    "rows", ["Esso,1,0\nEsso,4,1\nTotal,3,1", "Total,1,0\nEsso,2,1\nTotal,9,1"]
+)
+def test_total_may_be_a_name(convert, file, rows):
+    assert len(stored(convert("csv", source=file("t.csv", "brand,x,label\n" + rows))).y) == 3
+
+
+def test_a_day_cannot_reach_the_test_split_by_another_spelling(convert, file):
+    options = {
+        "source": file("a.csv", "day,x,label\n2024-01-05,1,0\n2024-01-06,2,1\n"),
+        "test_source": file("b.csv", "day,x,label\n05/01/2024,1,0\n"),
+        "group": "day",
+    }
+    for letter_case in (None, "fold"):
+        with pytest.raises(FedtfError, match="Save its dates in one spelling"):
+            convert("csv", **options, letter_case=letter_case)
+    assert len(stored(convert("csv", **options, letter_case="keep"), "test").y) == 1

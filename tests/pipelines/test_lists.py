@@ -91,3 +91,16 @@ def test_owners_that_are_spelt_two_ways_are_refused_until_the_user_decides(conve
 def test_a_doubtful_list_of_owners_says_why(convert, file, content, message):
     with pytest.raises(FedtfError, match=message):
         convert({"train": ARRAYS["train"]}, partition=f"file:path={file('a.txt', content)}")
+
+
+def test_na_is_an_owner_only_once_the_user_says(convert, file):
+    owners = file("a.txt", "EU\nNA\nNA\nNA")
+    partition, arrays = f"file:path={owners}", {"train": ARRAYS["train"]}
+    with pytest.raises(FedtfError, match="has the owner 'NA'"):
+        convert(arrays, partition=partition)
+    assert stored(convert(arrays, partition=f"{partition},na=keep")).clients.tolist() == [
+        0,
+        1,
+        1,
+        1,
+    ]

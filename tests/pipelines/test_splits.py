@@ -1,0 +1,129 @@
+"""Which split a file or an array goes to, by its name."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedtf import FedtfError
+from fedtf.pipelines.sources.splits import splits_of_files
+from support import stored
+
+X, Y = np.arange(12).reshape(6, 2), np.arange(6) % 2
+
+
+@pytest.fixture
+def folder(file, tmp_path):
+    """Files of one row each, whose value is the file's place among `names`."""
+
+    def write(names):
+        for place, name in enumerate(names.split()):
+            file(name, f"x,label\n{place},0\n")
+        return tmp_path / "in"
+
+    return write
+
+
+@pytest.fixture
+def npz(file):
+    def write(name, *unnamed, **arrays):
+        np.savez(path := file(name, b""), *unnamed, **arrays)
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "TrainData.csv TestData.csv",
+        "trainset.csv testset.csv",
+        "train.csv hold_out.csv",
+        "train.csv eval.csv",
+        "adult.data adult.test",
+        "train_delays_train.csv train_delays_test.csv",
+        "train/rows.csv test/rows.csv",
+    ],
+)
+def test_test_rows_are_not_pooled_with_training_rows(convert, folder, names):
+    source = folder(names)
+    for location in (source, source / ("*/*" if "/" in names else "*")):
+        out = convert("csv", source=location)
+        assert (stored(out).x.tolist(), stored(out, "test").x.tolist()) == ([[0]], [[1]])
+
+
+@pytest.mark.parametrize("names", ["data.csv test.csv", "train.csv test.csv full.csv"])
+def test_a_file_of_no_split_beside_one_that_is_held_out_is_refused(convert, folder, names):
+    with pytest.raises(FedtfError, match=r"test.csv is named for the test split, and .* for none"):
+        convert("csv", source=folder(names))
+
+
+@pytest.mark.parametrize(
+    "names", ["contest.csv latest.csv", "dev1.csv dev2.csv", "train.csv b.csv"]
+)
+def test_other_files_are_all_training_rows(convert, folder, names):
+    assert len(stored(convert("csv", source=folder(names))).y) == 2
+
+
+@given(st.lists(st.sampled_from(["train", "test", "dev", "eval", "home", "Val"])).map("/".join))
+def test_the_folders_above_never_choose_a_split(above):
+    names = [f"/{above}/{name}" for name in ("train/dev.csv", "eval/a.csv", "test/b.csv")]
+    assert splits_of_files(names, False) == ["train", "validation", "test"]
+
+
+@pytest.mark.parametrize(
+    ("names", "split"),
+    [
+        ("x y x_test y_test", "test"),
+        ("X_train y_train X_dev y_dev", "validation"),
+        ("train-data train-labels testing-data testing-labels", "test"),
+        ("trainX trainY evalX evalY", "test"),
+    ],
+)
+def test_no_split_of_an_npz_is_lost(convert, npz, names, split):
+    out = convert("npz", source=npz("a.npz", **dict(zip(names.split(), (X, Y, X[4:], Y[4:])))))
+    assert (stored(out).x.tolist(), stored(out, split).x.tolist()) == (X.tolist(), X[4:].tolist())
+
+
+def test_an_npz_given_as_the_test_source_never_adds_training_rows(convert, npz):
+    both = npz("both.npz", x_train=X, y_train=Y, x_test=X[4:], y_test=Y[4:])
+    for test_source in (both, npz("other.npz", x_train=X[4:], y_train=Y[4:])):
+        out = convert("npz", source=both, test_source=test_source)
+        assert (len(stored(out).y), stored(out, "test").x.tolist()) == (6, X[4:].tolist())
+    with pytest.raises(FedtfError, match="are the same"):
+        convert("npz", source=test_source, test_source=test_source)
+
+
+def test_y_is_the_label_and_what_is_left_out_is_named(convert, npz):
+    out = convert("npz", source=npz("a.npz", labels=1 - Y, x=X, y=Y))
+    assert stored(out).y.tolist() == Y.tolist()
+    assert "a.npz: left out labels." in str(out)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("arr_0 arr_1 arr_2 arr_3", "more than two arrays without names"),
+        ("data features y", "both data and features"),
+        ("x_train y_train rows_test y_test", "needs arrays named"),
+        ("x_train y_train site_train x_test y_test", "lacks site_test"),
+    ],
+)
+def test_an_npz_whose_names_are_unclear_is_refused(convert, npz, names, message):
+    source = npz("a.npz", **dict.fromkeys(names.split(), Y))
+    with pytest.raises(FedtfError, match=message):
+        convert("npz", source=source, group="site" if "site" in names else None)
+
+
+def test_libsvms_whole_file_is_not_pooled_with_its_own_parts(convert, file):
+    source = file("dna", "1 1:2\n").parent
+    file("dna.t", "1 1:2\n")
+    assert len(stored(convert("libsvm", source=source), "test").y) == 1
+    file("dna.tr", "1 1:2\n")
+    with pytest.raises(FedtfError, match="dna for none"):
+        convert("libsvm", source=source)
+
+
+def test_tfds_does_not_ignore_a_test_source(convert, tmp_path):
+    with pytest.raises(FedtfError, match="--test-source does not apply"):
+        convert("tfds:mnist", source=tmp_path, test_source=tmp_path)
