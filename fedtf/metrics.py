@@ -32,7 +32,11 @@ def count_correct(outputs: Any, labels: Any, threshold: float = 0.5, mask: Any =
 def _counted(
     outputs: tf.Tensor, labels: tf.Tensor, threshold: tf.Tensor, mask: tf.Tensor | None = None
 ) -> tf.Tensor:
-    if outputs.shape.rank < 2 or (mask is not None and mask.shape.rank == outputs.shape.rank):
+    if outputs.shape.rank < max(2, labels.shape.rank):
+        outputs = outputs[..., None]
+    if mask is not None and mask.shape.rank >= outputs.shape.rank and mask.shape[-1] == 1:
+        mask = mask[..., 0]
+    if mask is not None and mask.shape.rank == outputs.shape.rank:
         outputs = outputs[..., None]
     if labels.shape.rank == outputs.shape.rank:
         labels = labels[..., 0] if labels.shape[-1] == 1 else tf.argmax(labels, -1)
@@ -40,6 +44,8 @@ def _counted(
         raise FedtfError(
             f"Labels of the shape {labels.shape} do not fit outputs of {outputs.shape}."
         )
+    if mask is not None and not mask.shape.is_compatible_with(labels.shape):
+        raise FedtfError(f"A mask of the shape {mask.shape} does not fit labels of {labels.shape}.")
     if outputs.shape[-1] == 1:
         above = tf.cast(outputs[..., 0] > tf.cast(threshold, outputs.dtype), tf.int32)
         predicted = tf.where(tf.math.is_nan(outputs[..., 0]), -1, above)

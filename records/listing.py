@@ -1,8 +1,8 @@
 """Which files a path means: a file, a folder or a glob, here or on an object store."""
 
 import re
-from collections.abc import Iterable
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 
 import fsspec
 
@@ -18,12 +18,10 @@ def files_at(location: storage.Location) -> list[str]:
     if path.is_file():
         return [str(path)]
     if path.is_dir():
-        root = pattern.rstrip("/")
-        found = store.find(root, detail=True).items()
-        # A link is listed with a type of its own.
-        inner = [
-            p[len(root) + 1 :] for p, info in found if info["type"] == "file" or store.isfile(p)
-        ]
+        if storage.is_remote(path):
+            inner = [name[len(pattern.rstrip("/")) + 1 :] for name in store.find(pattern)]
+        else:
+            inner = [str(file.relative_to(path)) for file in _local_files(path, [path.resolve()])]
         names = [str(path / name) for name in inner if not is_hidden(name)]
     else:
         matches = filter(store.isfile, store.glob(pattern))
@@ -31,6 +29,24 @@ def files_at(location: storage.Location) -> list[str]:
     if not names:
         raise FedtfError(f"{path} {'is empty' if path.is_dir() else 'does not exist'}.")
     return in_natural_order(names)
+
+
+def _local_files(folder: Path, walked: list[Path]) -> Iterator[Path]:
+    """Follows links to folders, except one that leads back up, or into what has been `walked`."""
+    for entry in sorted(folder.glob("[!.]*")):
+        if entry.is_file() or not entry.exists():  # A broken link is a file that is missing.
+            yield entry
+        elif entry.is_dir():
+            if entry.is_symlink():
+                to = entry.resolve()
+                if folder.resolve().is_relative_to(to) or any(_shows(w, to) for w in walked):
+                    continue
+                walked.append(to)
+            yield from _local_files(entry, walked)
+
+
+def _shows(folder: Path, path: Path) -> bool:
+    return path.is_relative_to(folder) and not is_hidden(str(path.relative_to(folder)))
 
 
 def is_hidden(name: str) -> bool:

@@ -33,10 +33,8 @@ class _File:
 
 def csv(request: Request) -> Source:
     values = request.values
-    files = [
-        _File(split, text, values.label or "label", values.decimal)
-        for split, text in text_files(request, r"\.(csv|tsv|tab|txt|dat|data|test)")
-    ]
+    found, notes = text_files(request, r"\.(csv|tsv|tab|txt|dat|data|test)")
+    files = [_File(split, text, values.label or "label", values.decimal) for split, text in found]
     first, names = files[0], files[0].names
     if values.label is None and lookup("label", names) is None:
         raise FedtfError(f"{first.name}: name the label with --label: {', '.join(names[:40])}.")
@@ -74,7 +72,7 @@ def csv(request: Request) -> Source:
         )
         return file.text.part(file.split, table, file.head.skip_lines)
 
-    notes = [f"{f.text.file.basename}: skipped the title." for f in files if f.head.title_rows]
+    notes += [f"{f.text.file.basename}: skipped the title." for f in files if f.head.title_rows]
     if left_out := [name for name in names if name in dropped | (first.unnamed - categorical)]:
         notes.append(f"Dropped {count_of(len(left_out), 'column')}: {', '.join(left_out)}.")
     return Source(

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import lzma
+import os
 import re
 import shutil
 import tarfile
@@ -58,7 +59,7 @@ class SourceFile:
     url: str  # where a worker reads it
     name: str  # what the user calls it
     size: int
-    version: str  # changes when the content does
+    version: str  # changes when the content does, and is empty if there is none
 
     def __str__(self) -> str:
         return self.name
@@ -72,13 +73,16 @@ class SourceFile:
         store, path = fsspec.url_to_fs(url)
         store.invalidate_cache(path)
         if not storage.is_remote(storage.as_path(url)):
-            url = path = str(Path(path).resolve())
-        info = store.info(path)
+            url = path = os.path.realpath(path)
+        try:
+            info = store.info(path)
+        except FileNotFoundError:
+            return SourceFile(url, name, 0, "")
         version = [info.get(key) for key in ("size", "mtime", "ino", "generation")]
         return SourceFile(url, name, info["size"], repr(version))
 
     def check_unchanged(self) -> None:
-        if not storage.as_path(self.url).exists() or self != SourceFile.at(self.url, self.name):
+        if self != SourceFile.at(self.url, self.name):
             raise FedtfError(f"{self} changed during the job. Convert it when it is complete.")
 
     @contextmanager
@@ -90,6 +94,8 @@ class SourceFile:
                 yield stream
 
     def open_raw(self) -> IO[bytes]:
+        if not self.version:
+            raise FedtfError(f"{self} leads to {self.url}, which does not exist.")
         path = storage.as_path(self.url)
         # fsspec's files lack some of a file's methods.
         return io.BufferedReader(path.open("rb", buffering=0), 2**16)

@@ -133,12 +133,13 @@ class Libsvm:
 
 
 def libsvm(request: Request) -> Source:
-    texts = list(text_files(request, r"^(?!.*\.(md|html|names|json|pdf)$).*"))
+    texts, notes = text_files(request, r"^(?!.*\.(md|html|names|json|pdf)$).*")
     head = texts[0][1].head
     rows = _cleaned(head.encode()).split(b"\n")[_title_lines(head) :]
     labels = [words[0] for row in rows if (words := row.split(None, 1))]
     form = Libsvm(text_labels=sum(map(_is_number, labels)) * 2 < len(labels))
-    return Source(parts=[form.part(split, text) for split, text in texts], from_text=True)
+    parts = [form.part(split, text) for split, text in texts]
+    return Source(parts=parts, from_text=True, notes=tuple(notes))
 
 
 def _cleaned(content: bytes) -> bytes:

@@ -1,40 +1,75 @@
 """Chooses the text files that `--source` and `--test-source` mean, and each one's split."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.sources.base import Request
-from fedtf.pipelines.sources.files import PACKED, Listing, matching
+from fedtf.pipelines.sources.files import ARCHIVE, PACKED, Listing, SourceFile, matching
 from fedtf.pipelines.sources.splits import splits_of_files
 from fedtf.pipelines.sources.text import TextFile
 
+# Tables that are not text, and archives, which are opened only when they are named.
+_UNREAD = rf"\.(xls[xmb]?|ods|parquet|feather|sav|dta|7z|rar)$|{ARCHIVE}"
+# Files with fewer lines may be the same by chance.
+_TELLING_LINES = 10
 
-def text_files(request: Request, suffixes: str) -> Iterator[tuple[str, TextFile]]:
-    """Each file of `--source` and `--test-source`, with its split, training files first."""
+
+class TextFiles(NamedTuple):
+    by_split: list[tuple[str, TextFile]]  # training files first
+    notes: list[str]
+
+
+def text_files(request: Request, suffixes: str) -> TextFiles:
+    """Each file of `--source` and `--test-source`, with its split."""
     if request.location is None:
         raise FedtfError(f"{request.name} needs --source: a file, a folder or a glob.")
-    tests = _tables(request, request.test_location, suffixes) if request.test_location else []
-    others = [
-        file
-        for file in _tables(request, request.location, suffixes)
-        if file.url not in {test.url for test in tests}
-    ]
+    unread: Listing = []
+
+    def tables(location: str) -> Listing:
+        listing = request.files.list(location)
+        chosen = listing if len(listing) == 1 else _tables(listing, suffixes)
+        if not chosen:
+            raise FedtfError(f"{location} holds no {request.name} file.")
+        unread.extend(file for file in matching(listing, _UNREAD) if file not in chosen)
+        return chosen
+
+    tests = tables(request.test_location) if request.test_location else []
+    test_urls = {test.url for test in tests}
+    others = [file for file in tables(request.location) if file.url not in test_urls]
     if not others:
         raise FedtfError("--source and --test-source are the same, so no training file is left.")
     splits = [*zip(_splits(others, bool(tests)), others), *(("test", file) for file in tests)]
-    for split, file in sorted(splits, key=lambda pair: pair[0] != "train"):
-        yield split, TextFile.open(request.files.use(file))
+    splits.sort(key=lambda pair: pair[0] != "train")
+    texts = [(split, TextFile.open(request.files.use(file))) for split, file in splits]
+    _refuse_copies(text for _, text in texts)
+    names = ", ".join(dict.fromkeys(file.basename for file in unread))
+    return TextFiles(texts, [f"Read text files only, and not {names}."] if names else [])
 
 
-def _tables(request: Request, location: str, suffixes: str) -> Listing:
-    listing = request.files.list(location)
-    chosen = listing if len(listing) == 1 else matching(listing, suffixes + PACKED)
-    chosen = [f for f in chosen if len(listing) == 1 or not f.basename.lower().startswith("readme")]
-    if not chosen:
-        raise FedtfError(f"{location} holds no {request.name} file.")
+def _tables(listing: Listing, suffixes: str) -> Listing:
+    chosen = matching(matching(listing, suffixes + PACKED), f"^(?!readme|.*({_UNREAD}))")
     unpacked = {file.name for file in chosen}
     return [f for f in chosen if (n := re.sub(PACKED, "", f.name)) == f.name or n not in unpacked]
+
+
+def _refuse_copies(texts: Iterable[TextFile]) -> None:
+    """Such as `rows (1).csv`, which would double its rows, or put them in two splits."""
+    alike: dict[tuple[int, str], Listing] = defaultdict(list)
+    for text in texts:
+        if text.head.count("\n") >= _TELLING_LINES:
+            alike[text.file.size, text.head].append(text.file)
+    for files in filter(lambda files: len(files) > 1, alike.values()):
+        first_with: dict[tuple[str, ...], SourceFile] = {}
+        for file in files:
+            digests = tuple(map(file.digest, range(file.stretches)))
+            if (first := first_with.setdefault(digests, file)) is not file:
+                raise FedtfError(
+                    f"{first} and {file} have the same content, so each row would be read twice. "
+                    "Remove one, or give a glob that leaves it out."
+                )
 
 
 def _splits(files: Listing, has_test: bool) -> list[str]:

@@ -11,7 +11,10 @@ CLASSES = np.array([1, 0, 0, 0])
 @pytest.mark.parametrize("outputs", [SCORES, 1 - SCORES[:, :1], 1 - SCORES[:, 0]])
 def test_every_form_of_outputs_and_labels_counts_alike(outputs, labels):
     assert count_correct(outputs, labels) == 2
-    assert count_correct(outputs, labels, mask=[False, True, True, True]) == 1
+    mask = np.array([False, True, True, True])
+    assert count_correct(outputs, labels, mask=mask) == 1
+    assert count_correct(outputs, labels, mask=mask[:, None]) == 1
+    assert count_correct(outputs[None], labels[None], mask=mask[None]) == 1
 
 
 def test_logits_take_a_threshold():
@@ -23,6 +26,8 @@ def test_field_values_and_wrong_shapes_are_refused():
         count_correct([[1, 2]], [1])
     with pytest.raises(FedtfError, match="shape"):
         count_correct(SCORES, [1])
+    with pytest.raises(FedtfError, match="mask"):
+        count_correct([SCORES] * 4, [CLASSES] * 4, mask=[True, False, False, False])
 
 
 def test_many_rows_agree_with_numpy():

@@ -1,0 +1,47 @@
+"""Which files of a folder are read: each once, and none lost."""
+
+import pytest
+
+from fedtf import FedtfError
+from support import stored
+
+
+def table(first, rows=12):
+    return "x,label\n" + "".join(f"{first + n},0\n" for n in range(rows))
+
+
+def test_linked_folders_are_read_once(convert, file):
+    source = file("sites/oslo/rows.csv", table(0)).parent.parent
+    elsewhere = file("disk/rows.csv", table(12)).parent
+    (source / "bergen").symlink_to(elsewhere)
+    (source / "latest").symlink_to("oslo")
+    (source / "oslo" / "up").symlink_to("..")
+    (elsewhere / "back").symlink_to(source)
+    assert sorted(stored(convert("csv", source=source)).x.ravel()) == list(range(24))
+
+
+def test_a_broken_link_is_an_error_only_if_it_is_a_source(convert, file):
+    source = file("a.csv", table(0)).parent
+    (source / "paper.pdf").symlink_to("gone")
+    assert len(stored(convert("csv", source=source)).x) == 12
+    (source / "b.csv").symlink_to("gone")
+    with pytest.raises(FedtfError, match=r"b.csv leads to .*gone, which does not exist"):
+        convert("csv", source=source)
+
+
+@pytest.mark.parametrize("names", [("a.csv", "a (1).csv"), ("train.csv", "test.csv")])
+def test_a_copy_is_refused(convert, file, names):
+    paths = [file(name, table(0)) for name in names]
+    with pytest.raises(FedtfError, match="same content"):
+        convert("csv", source=paths[0].parent)
+
+
+def test_files_that_only_start_alike_are_both_read(convert, file):
+    paths = [file(f"{last}.csv", table(0, 40_000) + f"{last},0\n") for last in (1, 2)]
+    assert len(stored(convert("csv", source=paths[0].parent)).x) == 80_002
+
+
+@pytest.mark.parametrize(("kind", "content"), [("csv", table(0)), ("libsvm", "0 1:2\n")])
+def test_tables_that_are_not_text_are_named(convert, file, kind, content):
+    file("b.xlsx", b"PK\x03\x04\0")
+    assert "and not b.xlsx" in str(convert(kind, source=file("a.txt", content).parent))
