@@ -23,6 +23,8 @@ def files_at(location: storage.Location) -> list[str]:
         else:
             inner = [str(file.relative_to(path)) for file in _local_files(path, [path.resolve()])]
         names = [str(path / name) for name in inner if not is_hidden(name)]
+    elif path.exists():
+        raise FedtfError(f"{path} is a pipe or a device. Save its content as a file.")
     else:
         matches = filter(store.isfile, store.glob(pattern))
         names = [store.unstrip_protocol(m) if storage.is_remote(path) else m for m in matches]

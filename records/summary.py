@@ -25,8 +25,11 @@ class Summary:
         manifest = stored.manifest
         rows = sum(split.rows for split in manifest.splits.values())
         size = format_size(rows * stored.layout.record_bytes)
+        clients = count_of(manifest.num_clients, "client")
+        if len(names := manifest.client_names or []) == 1:
+            clients += f" named {names[0]}"
         lines = [
-            f"Wrote {path}: {count_of(manifest.num_clients, 'client')}, {size}",
+            f"Wrote {path}: {clients}, {size}",
             f"  {'rows':<11} {describe_rows(stored.schema)}",
             *(f"  {name:<11} {describe_split(split)}" for name, split in stored.splits.items()),
             *(f"  {note}" for note in manifest.recipe.get("notes", ())),

@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "npz or tfds:NAME",
     )
     add("--out", required=True, metavar="DIR", help="the folder to write")
-    add("--source", metavar="PATH", help="a file, folder or glob; without it, download")
+    add("--source", metavar="PATH", help="a file, folder or quoted glob; without it, download")
     add("--test-source", metavar="PATH", help="the test split's file, folder or glob")
     add("--overwrite", action="store_true", help="replace a fedtf dataset at --out")
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from itertools import islice
 
-from fedtf.cli.export import id_or_name
+from fedtf.cli.arguments import CLIENT_HELP, add_paths, client_meant
 from fedtf.errors import FedtfError, whole_number
 from fedtf.terminal import count_of, printable
 
@@ -17,11 +17,11 @@ _MOST_IMAGES = 400
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_paths(parser)
     add = parser.add_argument
-    add("path", metavar="PATH", help="a dataset, or a TFRecord file, folder or glob")
     add("-n", type=int, metavar="N", help="how many (default: 5, or 25 images)")
     add("--split", metavar="S", help="of a dataset (default: train)")
-    add("--client", type=id_or_name, metavar="I", help="of a dataset, by id or name")
+    add("--client", metavar="I", help=f"of a dataset: {CLIENT_HELP}")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="one JSON object a line, losing nothing")
     form.add_argument("--images", metavar="FILE.png", help="draw a labelled contact sheet")
@@ -34,14 +34,15 @@ def run(arguments: argparse.Namespace) -> None:
 
     count = (25 if arguments.images else 5) if arguments.n is None else arguments.n
     whole_number("-n", count, 0, _MOST_IMAGES if arguments.images else sys.maxsize)
-    target = open_target(arguments.path)
+    target, path = open_target(arguments.paths), arguments.paths[0]
     rows: Iterator[head.DatasetRow | head.Record]
     if isinstance(target, StoredDataset):
-        rows = islice(head.dataset_rows(target, arguments.split, arguments.client), count)
+        client = None if arguments.client is None else client_meant(arguments.client, target)
+        rows = islice(head.dataset_rows(target, arguments.split, client), count)
     elif arguments.split is None and arguments.client is None:
         rows = islice(head.file_records(target), count)
     else:
-        raise FedtfError(f"--split and --client are for datasets, and {arguments.path} is not one.")
+        raise FedtfError(f"--split and --client are for datasets, and {path} is not one.")
 
     if not arguments.images:
         for row in rows:
@@ -55,6 +56,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     pictures = [(image, row.caption) for row in rows if (image := row.image()) is not None]
     if not pictures:
-        raise FedtfError(f"The first records of {arguments.path} hold no images.")
+        raise FedtfError(f"The first records of {path} hold no images.")
     plot.save(plot.contact_sheet(pictures), arguments.images)
     print(f"Wrote {printable(arguments.images)}: {count_of(len(pictures), 'image')}")

@@ -1,6 +1,7 @@
 import argparse
 import json
 
+from fedtf.cli.arguments import add_paths
 from fedtf.errors import whole_number
 
 EXAMPLES = """\
@@ -10,9 +11,7 @@ EXAMPLES = """\
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path", metavar="PATH", help="a dataset, or a TFRecord file, folder or glob"
-    )
+    add_paths(parser)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print everything, as one JSON object")
     form.add_argument("--spec", action="store_true", help="print a tf.io spec that parses it")
@@ -29,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.sample is not None:
         whole_number("--sample", arguments.sample, 1)
-    target = open_target(arguments.path)
+    target = open_target(arguments.paths)
     if not isinstance(target, StoredDataset):
         report = features.of_files(target, arguments.sample)
         lines = overview.files_lines(report)

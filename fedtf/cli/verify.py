@@ -1,27 +1,24 @@
 import argparse
 
+from fedtf.cli.arguments import add_paths
 from fedtf.terminal import count_of, printable
 
 EXAMPLES = """\
-  fedtf verify out/mnist
+  fedtf verify out/mnist out/cifar
   fedtf verify 'gs://bucket/train-*' && echo sound
 
 Records count from 0. The exit status is 1 if anything is wrong."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path", metavar="PATH", help="a dataset, or a TFRecord file, folder or glob"
-    )
+    add_paths(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from fedtf.records.dataset import StoredDataset
-    from fedtf.records.inspection.target import open_target
-    from fedtf.records.inspection.verify import verify_dataset, verify_files
+    from fedtf.records.inspection.target import open_targets
+    from fedtf.records.inspection.verify import verify
 
-    target = open_target(arguments.path)
-    verdict = verify_dataset(target) if isinstance(target, StoredDataset) else verify_files(target)
+    verdict = verify(*open_targets(arguments.paths))
     for problem in verdict.problems:
         print(printable(problem))
     files = count_of(verdict.files, "file")

@@ -1,26 +1,56 @@
 """Tells a dataset from a collection of other people's files."""
 
 import re
+from collections.abc import Sequence
+from pathlib import Path
 
+from fedtf.errors import FedtfError
 from fedtf.records import storage
 from fedtf.records.dataset import StoredDataset, array_file
 from fedtf.records.manifest import is_ours
 from fedtf.records.schema import SPLITS
 from fedtf.records.stream import RecordFile
 
+# Spark's markers, indexes, notes, and the pictures that records are made from.
+_OTHER_FILES = r"^_|\.(json|txt|md|pbtxt|csv|idx|index|crc|png|jpe?g|xml)$"
+_RECORD_FILES = r"tfrec|\.tfr\b|\.record|\d-of-\d|^part-"
 
-def open_target(location: storage.Location) -> StoredDataset | list[RecordFile]:
-    path = storage.as_path(location)
-    # A dataset whose manifest is lost or damaged must not pass for sound loose files.
-    is_folder = path.is_dir()
-    if is_folder and (
+
+def open_target(locations: Sequence[str]) -> StoredDataset | list[RecordFile]:
+    """One dataset, or any number of files."""
+    datasets, files = open_targets(locations)
+    if datasets and len(locations) > 1:
+        raise FedtfError(f"{datasets[0].folder} is a dataset. Give it by itself.")
+    return datasets[0] if datasets else files
+
+
+def open_targets(locations: Sequence[str]) -> tuple[list[StoredDataset], list[RecordFile]]:
+    paths = list(dict.fromkeys(map(storage.as_path, locations)))
+    datasets = {path: StoredDataset(path) for path in paths if _is_dataset(path)}
+    files = [file for path in paths if path not in datasets for file in _record_files(path)]
+    return list(datasets.values()), list(map(RecordFile, dict.fromkeys(files)))
+
+
+def _is_dataset(path: Path) -> bool:
+    # One whose manifest is lost or damaged must not pass for sound loose files.
+    return path.is_dir() and (
         is_ours(path) or any((path / array_file(s, "client_sizes")).exists() for s in SPLITS)
-    ):
-        return StoredDataset(path)
+    )
+
+
+def _record_files(path: Path) -> list[Path]:
     from fedtf.records.listing import files_at  # Slow to import, and datasets do not need it.
 
-    files = [storage.as_path(name) for name in files_at(path)]
-    if is_folder:
-        files = [f for f in files if not re.search(r"\.(json|txt|md|pbtxt|csv)$", f.name)] or files
-        files = [f for f in files if re.search(r"tfrec|\.tfr\b|\.record", f.name, re.I)] or files
-    return [RecordFile(file) for file in files]
+    files = list(map(storage.as_path, files_at(path)))
+    if not path.is_dir():
+        return files
+    files = [file for file in files if not re.search(_OTHER_FILES, file.name, re.I)] or files
+    named = {file for file in files if re.search(_RECORD_FILES, file.name, re.I)}
+    return [file for file in files if not named or file in named or _starts_with_a_record(file)]
+
+
+def _starts_with_a_record(path: Path) -> bool:
+    try:
+        return next(iter(RecordFile(path)), None) is not None
+    except (FedtfError, OSError):
+        return False

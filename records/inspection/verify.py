@@ -1,7 +1,10 @@
 """Checks every record's CRCs and, for a dataset, everything that its manifest says."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +25,16 @@ class Verdict:
     problems: list[str] = field(default_factory=list)
 
 
-def verify_files(files: list[RecordFile]) -> Verdict:
+def verify(datasets: list[StoredDataset], files: list[RecordFile]) -> Verdict:
+    verdicts = [*map(_verify_dataset, datasets), *([_verify_files(files)] if files else [])]
+    return Verdict(
+        sum(verdict.files for verdict in verdicts),
+        sum(verdict.records for verdict in verdicts),
+        [problem for verdict in verdicts for problem in verdict.problems],
+    )
+
+
+def _verify_files(files: list[RecordFile]) -> Verdict:
     verdict = Verdict(len(files))
     with progress("Verify", sum(storage.size_of(file.path) for file in files), "B") as bar:
         for file in files:
@@ -30,10 +42,30 @@ def verify_files(files: list[RecordFile]) -> Verdict:
                 verdict.records += sum(map(len, file.batches(bar.update)))
             except (FedtfError, OSError) as error:
                 verdict.problems.append(str(error))
+    if len(files) > 1:
+        verdict.problems += _missing_shards([file.path for file in files])
     return verdict
 
 
-def verify_dataset(stored: StoredDataset) -> Verdict:
+def _missing_shards(paths: list[Path]) -> Iterator[str]:
+    """Asks the folders, since a glob may leave shards out on purpose."""
+    for folder, own in groupby(sorted(paths, key=lambda p: str(p.parent)), lambda p: p.parent):
+        wanted = _shard_counts(own)
+        present = _shard_counts(folder.iterdir()) if wanted else wanted
+        for series in wanted:
+            start, total, end = series
+            if present[series] < int(total):
+                name = folder / f"{start}*-of-{total}{end}"
+                yield f"{name}: only {present[series]:,} of these {int(total):,} files are there."
+
+
+def _shard_counts(paths: Iterable[Path]) -> Counter[tuple[str, ...]]:
+    """How many files each series such as `train-00000-of-00008` has."""
+    matches = (re.fullmatch(r"(.*?)\d+-of-(\d+)(\..*|)", path.name) for path in paths)
+    return Counter(match.groups() for match in matches if match)
+
+
+def _verify_dataset(stored: StoredDataset) -> Verdict:
     manifest = stored.manifest
     records = {file.name: file.rows for split in manifest.splits.values() for file in split.files}
     verdict = Verdict(len(records), sum(records.values()))

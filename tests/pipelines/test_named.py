@@ -243,6 +243,12 @@ def test_real_mnist(convert, real):
     assert stored(out).x.tobytes() == pixels
 
 
+def test_one_file_is_not_both_splits(convert, file):
+    path = file("rows", "1 1:0.5 2000:0.5\n")
+    with pytest.raises(FedtfError, match="same file"):
+        convert("epsilon", source=path, test_source=path)
+
+
 def test_real_adult(convert, real):
     out = convert("adult", source=real / "adult", partition="column:name=native-country")
     assert [len(stored(out, split).y) for split in ("train", "test")] == [30_162, 15_060]

@@ -1,0 +1,82 @@
+"""Which files and which client a command's arguments mean."""
+
+import json
+import os
+
+import pytest
+import tensorflow as tf
+
+from support import images, write_dataset
+
+
+@pytest.fixture
+def files(tmp_path):
+    """Files of one record each."""
+
+    def write(names):
+        for name in names.split():
+            with tf.io.TFRecordWriter(str(tmp_path / name)) as out:
+                out.write(name.encode())
+        return [tmp_path / name for name in names.split()]
+
+    return write
+
+
+def sites(folder, names):
+    return write_dataset(folder, {"train": (*images(6), [1, 2, 3])}, client_names=names.split())
+
+
+def test_a_folder_means_all_its_records_and_no_other_file(tmp_path, files, cli):
+    files("train.tfrecord valid-00000-of-00001 part-r-00000 extra")
+    for other in ("train.tfrecord.idx", "_SUCCESS", "LICENSE"):
+        (tmp_path / other).write_text("0 50\n" * 9)
+    assert cli("verify", tmp_path).out == "OK: 4 records in 4 files\n"
+
+
+def test_a_glob_that_the_shell_expands_is_taken(tmp_path, files, cli):
+    paths = files("a b c")[:2]
+    assert json.loads(cli("inspect", *paths, "--json").out)["records"] == 2
+    assert len(cli("head", *paths, "--json").out.splitlines()) == 2
+    dataset = sites(tmp_path / "d", "a b c")
+    assert cli("verify", dataset, *paths, paths[0]).out.startswith("OK: 8 records")
+    assert "by itself" in cli("inspect", dataset, *paths).err
+
+
+def test_verify_notices_a_lost_shard_but_not_one_left_out(tmp_path, files, cli):
+    first, second, third = files("d-0-of-3.tfr d-1-of-3.tfr d-2-of-3.tfr")
+    assert cli("verify", first, second).status == 0
+    third.unlink()
+    assert cli("verify", first).status == 0
+    for path in (tmp_path, tmp_path / "d-*"):
+        assert "d-*-of-3.tfr: only 2 of these 3" in cli("verify", path).out
+
+
+def test_a_pipe_is_named_as_one(tmp_path, cli):
+    os.mkfifo(tmp_path / "pipe")
+    assert "is a pipe" in cli("head", tmp_path / "pipe").err
+
+
+@pytest.mark.parametrize(
+    ("names", "given", "meant"),
+    [
+        ("1 2 3", "name:1", "1"),
+        ("1 2 3", "id:1", "2"),
+        ("1 2 3", "3", "3"),
+        ("0 1 2", "1", "1"),
+        ("101 102 103", "102", "102"),
+        ("a b id:0", "id:0", "id:0"),
+        ("a b c", "1", "b"),
+    ],
+)
+def test_a_client_is_found_by_id_or_name(tmp_path, cli, names, given, meant):
+    dataset = sites(tmp_path / "d", names)
+    exported = cli("export", dataset, "--client", given, "--out", tmp_path / "site")
+    assert f"1 client named {meant}," in exported.out
+    row = cli("head", dataset, "--client", given, "-n", 1, "--json").out
+    assert json.loads(row)["client_name"] == meant
+
+
+def test_one_sites_number_never_exports_anothers_rows(tmp_path, cli):
+    result = cli("export", sites(tmp_path / "d", "1 2 3"), "--client", 1, "--out", tmp_path / "s")
+    assert "name:1 or id:1" in result.err
+    assert not (tmp_path / "s").exists()
