@@ -14,6 +14,13 @@ def rows(out):
     return [stored(out, split).rows.tolist() for split in ("train", "validation", "test")]
 
 
+def test_classes_named_by_numbers_are_not_mixed_up_with_their_places(convert):
+    from_one = {"train": (X, np.arange(200) % 3 + 1)}
+    assert stored(convert(from_one, classes=[1, 3])).schema.class_names == ("1", "3")
+    with pytest.raises(FedtfError, match="Give names only: 1, 2, 3"):
+        convert(from_one, classes=[0, 1])
+
+
 def test_classes_are_relabelled_in_order_of_name_and_set_the_statistics(convert):
     for classes in ("Pear,fig", [1, 2]):
         out = convert(ARRAYS, classes=classes)
