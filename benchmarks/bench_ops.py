@@ -62,13 +62,17 @@ def contest(work, inputs, ours, numpy, plain, limit=None, large=True, modes=(EAG
         )
 
 
+def quickest_top(x):
+    ways = {way: functools.partial(way, x) for way in (hand.numpy_top, hand.numpy_above)}
+    return min(ways, key=race(ways).get)
+
+
 def elementwise(size):
     x, residual = rng.normal(size=(2, size)).astype(np.float32)
     v, w = rng.integers(1, P, size=(2, size))
     fine = compress.QSGD(300)  # 10 bits a value
     top, random = compress.TopK(fraction=0.01), compress.RandomK(fraction=0.01)
-    ways = {way: functools.partial(way, x) for way in (hand.numpy_top, hand.numpy_above)}
-    numpy_top = min(ways, key=race(ways).get)
+    numpy_top = quickest_top(x)
     # The inputs; fedtf's, NumPy's and TensorFlow's ways; the limit.
     return {
         "encode": (
@@ -237,12 +241,13 @@ nest(
     lambda x, _: hand.plain_encode(x),
 )
 
+numpy_top = quickest_top(rng.normal(size=max(RESNET_20)).astype(np.float32))
 nest(
     "TopK",
     RESNET_20,
     limits.SELECTING,
     compress.TopK(fraction=0.01),
-    lambda x, _: hand.numpy_above(x),
+    lambda x, _: numpy_top(x),
     lambda x, _: hand.plain_top(x),
 )
 nest(

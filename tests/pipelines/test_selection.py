@@ -77,7 +77,10 @@ def test_a_group_stays_in_one_split_and_is_no_feature(convert, file, partition):
         assert np.bincount(stored(out, "test").clients).tolist() == [10] * 4
     with pytest.raises(FedtfError, match="'p0' has rows in train and test"):
         convert(
-            "csv", source=source, test_source=file("u.csv", source.read_text()), group="patient"
+            "csv",
+            source=source,
+            test_source=file("u.csv", "patient,site,x,label\np0,s0,1,0"),
+            group="patient",
         )
 
 
