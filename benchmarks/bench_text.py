@@ -1,6 +1,7 @@
 """Converting a gigabyte of text, as whole processes, against merely loading it."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import generated
 from harness import command, compare, converting, scratch
@@ -28,4 +29,20 @@ for name, numbers, texts in (("100 numbers", 100, 0), ("8 numbers and 6 texts", 
 
 path = generated.epsilon(folder / "rows", 100_000)
 one, two = (ours("epsilon", path, "taskset", "--cpu-list", cores) for cores in ("0", "0,1"))
-compare("3 GB of Epsilon on two cores", two, {"one core": one}, target=1.6, repeats=2, warm=False)
+half = generated.epsilon(folder / "half", 50_000)
+
+
+def halves():
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda core: ours("epsilon", half, "taskset", "--cpu-list", core)(), "01"))
+
+
+compare(
+    "3 GB of Epsilon on two cores",
+    two,
+    {"one core": one},
+    target=1.6,
+    limit=("half of it on each core, as two jobs", halves),
+    repeats=2,
+    warm=False,
+)
