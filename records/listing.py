@@ -1,5 +1,7 @@
 """Which files a path means: a file, a folder or a glob, here or on an object store."""
 
+import glob
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -11,7 +13,7 @@ from fedtf.records import storage
 
 
 def files_at(location: storage.Location) -> list[str]:
-    """In natural order, and without a folder's hidden files."""
+    """In natural order, and without hidden files unless they are named."""
     path = storage.as_path(location)
     store, pattern = fsspec.url_to_fs(str(path))
     store.invalidate_cache()
@@ -19,15 +21,19 @@ def files_at(location: storage.Location) -> list[str]:
         return [str(path)]
     if path.is_dir():
         if storage.is_remote(path):
-            inner = [name[len(pattern.rstrip("/")) + 1 :] for name in store.find(pattern)]
+            found, root = store.find(pattern, detail=True), pattern.rstrip("/")
+            inner = [name[len(root) + 1 :] for name in found if found[name]["type"] == "file"]
         else:
             inner = [str(file.relative_to(path)) for file in _local_files(path, [path.resolve()])]
         names = [str(path / name) for name in inner if not is_hidden(name)]
     elif path.exists():
         raise FedtfError(f"{path} is a pipe or a device. Save its content as a file.")
     else:
-        matches = filter(store.isfile, store.glob(pattern))
-        names = [store.unstrip_protocol(m) if storage.is_remote(path) else m for m in matches]
+        if storage.is_remote(path):
+            matches = list(map(store.unstrip_protocol, filter(store.isfile, store.glob(pattern))))
+        else:  # fsspec's own would not follow links.
+            matches = list(filter(_is_file, glob.glob(pattern, recursive=True)))
+        names = [name for name in matches if _hidden_parts(name) <= _hidden_parts(pattern)]
     if not names:
         raise FedtfError(f"{path} {'is empty' if path.is_dir() else 'does not exist'}.")
     return in_natural_order(names)
@@ -36,7 +42,7 @@ def files_at(location: storage.Location) -> list[str]:
 def _local_files(folder: Path, walked: list[Path]) -> Iterator[Path]:
     """Follows links to folders, except one that leads back up, or into what has been `walked`."""
     for entry in sorted(folder.glob("[!.]*")):
-        if entry.is_file() or not entry.exists():  # A broken link is a file that is missing.
+        if _is_file(entry):
             yield entry
         elif entry.is_dir():
             if entry.is_symlink():
@@ -47,12 +53,21 @@ def _local_files(folder: Path, walked: list[Path]) -> Iterator[Path]:
             yield from _local_files(entry, walked)
 
 
+def _is_file(path: str | Path) -> bool:
+    """A broken link counts, as a file that is missing."""
+    return os.path.isfile(path) or not os.path.exists(path)
+
+
 def _shows(folder: Path, path: Path) -> bool:
     return path.is_relative_to(folder) and not is_hidden(str(path.relative_to(folder)))
 
 
 def is_hidden(name: str) -> bool:
-    return any(part.startswith((".", "__MACOSX", "~$")) for part in PurePosixPath(name).parts)
+    return _hidden_parts(name) > 0
+
+
+def _hidden_parts(name: str) -> int:
+    return sum(part.startswith((".", "__MACOSX", "~$")) for part in PurePosixPath(name).parts)
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

@@ -20,6 +20,15 @@ def test_linked_folders_are_read_once(convert, file):
     assert sorted(stored(convert("csv", source=source)).x.ravel()) == list(range(24))
 
 
+@pytest.mark.parametrize("pattern", ["*/*.csv", "**/*.csv"])
+def test_a_glob_follows_links_and_skips_hidden_files(convert, file, pattern):
+    source = file(".cache/oslo/rows.csv", table(0)).parent.parent
+    (source / "bergen").symlink_to(file("disk/rows.csv", table(12)).parent)
+    file(".cache/.ipynb_checkpoints/rows-checkpoint.csv", table(1))
+    file(".cache/oslo/~$rows.csv", table(2))
+    assert sorted(stored(convert("csv", source=source / pattern)).x.ravel()) == list(range(24))
+
+
 def test_a_broken_link_is_an_error_only_if_it_is_a_source(convert, file):
     source = file("a.csv", table(0)).parent
     (source / "paper.pdf").symlink_to("gone")
