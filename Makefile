@@ -11,7 +11,7 @@ demo: $(READY) ## Convert, split, stream and train, with no download
 	$(BIN)/fedtf demo
 
 test: $(READY) ## Run the tests
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY) ## Check all code with ruff
 	$(BIN)/ruff check .

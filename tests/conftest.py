@@ -23,6 +23,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The examples are slow, so at the end they would leave the other worker idle."""
+    items.sort(key=lambda item: item.path.name != "test_examples.py")
+
+
 @pytest.fixture(scope="session")
 def real():
     """The folder of real datasets beside the checkout."""

@@ -46,7 +46,9 @@ for moment in range(1000):
         break
     # Only between the two renames is --out absent, and then the old dataset is beside it.
     assert held() in versions or (not held() and list(root.glob(".d*/old/manifest.json"))), moment
-    assert not convert(seed) and held() == versions[seed] and os.listdir(root) == ["d"], moment
+    if os.listdir(root) != ["d"]:  # Otherwise the next moment's run starts from the same state.
+        assert not convert(seed) and held() == versions[seed] and os.listdir(root) == ["d"], moment
+assert held() == versions[seed] and os.listdir(root) == ["d"]
 print("moments", moment)
 """
 
