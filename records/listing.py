@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import fsspec
 
@@ -20,23 +21,28 @@ def files_at(location: storage.Location) -> list[str]:
     if path.is_file():
         return [str(path)]
     if path.is_dir():
-        if storage.is_remote(path):
-            found, root = store.find(pattern, detail=True), pattern.rstrip("/")
-            inner = [name[len(root) + 1 :] for name in found if found[name]["type"] == "file"]
-        else:
-            inner = [str(file.relative_to(path)) for file in _local_files(path, [path.resolve()])]
-        names = [str(path / name) for name in inner if not is_hidden(name)]
+        names = [str(path / name) for name in _inside(path, store, pattern) if not is_hidden(name)]
     elif path.exists():
         raise FedtfError(f"{path} is a pipe or a device. Save its content as a file.")
     else:
-        if storage.is_remote(path):
-            matches = list(map(store.unstrip_protocol, filter(store.isfile, store.glob(pattern))))
-        else:  # fsspec's own would not follow links.
-            matches = list(filter(_is_file, glob.glob(pattern, recursive=True)))
-        names = [name for name in matches if _hidden_parts(name) <= _hidden_parts(pattern)]
+        named = _hidden_parts(pattern)
+        names = [name for name in _matches(path, store, pattern) if _hidden_parts(name) <= named]
     if not names:
         raise FedtfError(f"{path} {'is empty' if path.is_dir() else 'does not exist'}.")
     return in_natural_order(names)
+
+
+def _inside(folder: Path, store: Any, key: str) -> list[str]:
+    if not storage.is_remote(folder):
+        return [str(file.relative_to(folder)) for file in _local_files(folder, [folder.resolve()])]
+    found, root = store.find(key, detail=True), key.rstrip("/")
+    return [name[len(root) + 1 :] for name in found if found[name]["type"] == "file"]
+
+
+def _matches(path: Path, store: Any, pattern: str) -> Iterator[str]:
+    if not storage.is_remote(path):  # fsspec's own glob would not follow links.
+        return filter(_is_file, glob.glob(pattern, recursive=True))
+    return map(store.unstrip_protocol, filter(store.isfile, store.glob(pattern)))
 
 
 def _local_files(folder: Path, walked: list[Path]) -> Iterator[Path]:

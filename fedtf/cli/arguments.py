@@ -20,17 +20,18 @@ def add_paths(parser: argparse.ArgumentParser) -> None:
 def client_meant(text: str, stored: "StoredDataset") -> int | str:
     """An id or a name. Sites are often named by numbers, which are not their ids."""
     names, first = stored.manifest.client_names or (), stored.manifest.first_client
-    kind, _, rest = text.partition(":")
-    if kind == "name" and text not in names:
-        return rest
-    number = rest if kind == "id" and text not in names else text
-    if not number.removeprefix("-").isdecimal():
-        return text
     if text not in names:
-        return int(number)
-    if 0 <= (place := int(number) - first) < len(names) and names[place] != text:
+        if text.startswith("name:"):
+            return text.removeprefix("name:")
+        number = text.removeprefix("id:")
+        return int(number) if _is_number(number) else text
+    if _is_number(text) and 0 <= (place := int(text) - first) < len(names) and names[place] != text:
         raise FedtfError(
             f"One client has the name {text}, and another, named {names[place]}, has that id. "
             f"Give --client name:{text} or id:{text}."
         )
     return text
+
+
+def _is_number(text: str) -> bool:
+    return text.removeprefix("-").isdecimal()

@@ -52,13 +52,14 @@ def _relabelled(pool: Pool, wanted: tuple[str, ...]) -> Pool:
         raise FedtfError("--classes needs classes, and these labels are for regression.")
     old = columns.numbered(pool.class_names)
     chosen = [pool.class_names[columns.find(name, pool.class_names, "class")] for name in wanted]
-    places = [name for name in wanted if name not in old and columns.is_position(name)]
-    for name in wanted if places else ():
-        if name in old and columns.is_position(name) and old[name] != int(name):
-            raise FedtfError(
-                f"--classes has {name}, which is a class's name, and {places[0]}, which is not. "
-                f"Give names only: {', '.join(pool.class_names[:40])}."
-            )
+    numbers = list(filter(columns.is_position, wanted))
+    places = [number for number in numbers if number not in old]
+    elsewhere = [number for number in numbers if number in old and old[number] != int(number)]
+    if places and elsewhere:
+        raise FedtfError(
+            f"--classes has {elsewhere[0]}, which is a class's name, and {places[0]}, which is "
+            f"not. Give names only: {', '.join(pool.class_names[:40])}."
+        )
     names = columns.sorted_names(chosen)
     new = np.full(len(old), -1, np.int32)
     new[columns.positions(names, old)] = np.arange(len(names))

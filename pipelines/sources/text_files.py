@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.sources.base import Request
@@ -17,13 +16,8 @@ _UNREAD = rf"\.(xls[xmb]?|ods|parquet|feather|sav|dta|7z|rar)$|{ARCHIVE}"
 _TELLING_LINES = 10
 
 
-class TextFiles(NamedTuple):
-    by_split: list[tuple[str, TextFile]]  # training files first
-    notes: list[str]
-
-
-def text_files(request: Request, suffixes: str) -> TextFiles:
-    """Each file of `--source` and `--test-source`, with its split."""
+def text_files(request: Request, suffixes: str) -> tuple[list[tuple[str, TextFile]], list[str]]:
+    """Each file of `--source` and `--test-source`, with its split, training first; and notes."""
     if request.location is None:
         raise FedtfError(f"{request.name} needs --source: a file, a folder or a glob.")
     unread: Listing = []
@@ -46,7 +40,7 @@ def text_files(request: Request, suffixes: str) -> TextFiles:
     texts = [(split, TextFile.open(request.files.use(file))) for split, file in splits]
     _refuse_copies(text for _, text in texts)
     names = ", ".join(dict.fromkeys(file.basename for file in unread))
-    return TextFiles(texts, [f"Read text files only, and not {names}."] if names else [])
+    return texts, [f"Read text files only, and not {names}."] if names else []
 
 
 def _tables(listing: Listing, suffixes: str) -> Listing:
