@@ -8,17 +8,31 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.compress.base import Compressor, Payload
-from fedtf.compress.largest import largest
+from fedtf.compress.largest import has_cutoff, largest, only_largest
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import is_long, row_sums
-from fedtf.ops.fused import fused, fused_if_common
+from fedtf.ops.fused import fused, fused_if_common, is_vectorised
 from fedtf.ops.shapes import by_device, dimensions, trimmed
 from fedtf.ops.tensors import checked, widened
 
 _LONG_ROW = 2**15
 # From this many values on, XLA's gather and scatter are the quicker: they overlap their waits.
 _PAST_THE_CACHE = 2**21
+
+
+@dataclass(frozen=True)
+class _Count:
+    """How many of a row to keep. Equal ones share their kernels, as bound methods would not."""
+
+    k: int | None
+    fraction: float
+
+    def __call__(self, size: Any) -> Any:
+        if not tf.is_tensor(size):
+            return min(size, self.k or max(1, round(size * self.fraction)))
+        share = tf.cast(tf.round(tf.cast(size, tf.float64) * self.fraction), tf.int32)
+        return tf.minimum(size, min(self.k, 2**31 - 1) if self.k else tf.maximum(1, share))
 
 
 @dataclass(frozen=True)
@@ -67,11 +81,9 @@ class _Sparse(Compressor):
             indices = (tf.range(before)[:, None, None] * size + indices) * after + tf.range(after)
         return _scattered(before * size * after, tf.reshape(indices, [-1, 1]), payload["values"])
 
-    def _count(self, size: Any) -> Any:
-        if not tf.is_tensor(size):
-            return min(size, self.k or max(1, round(size * self.fraction)))
-        share = tf.cast(tf.round(tf.cast(size, tf.float64) * (self.fraction or 0)), tf.int32)
-        return tf.minimum(size, min(self.k, 2**31 - 1) if self.k else tf.maximum(1, share))
+    @property
+    def _count(self) -> _Count:
+        return _Count(self.k, self.fraction or 0)
 
     def _axis_last(self, rank: int) -> list[int]:
         """The order of axes that puts ours last. `axis` counts within one device's tensor."""
@@ -92,6 +104,12 @@ class TopK(_Sparse):
     def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         indices = largest(rows, self._count)
         return _picked(rows, indices), indices
+
+    def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
+        size = math.prod(dimensions(x)[1:])
+        if self.axis is None and has_cutoff(size, self._count(size)) and is_vectorised(size):
+            return only_largest(by_device(x), self._count)
+        return super().received(x, key)
 
 
 @dataclass(frozen=True)

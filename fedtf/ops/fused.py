@@ -46,11 +46,16 @@ def fused(
         is_exact = _earns_compiling(kind, size, size)
         is_exact |= size > 0 and is_under_xla()  # Which compiles for these shapes anyway.
         margin = 0 if is_exact else _ceiling(size) - size
-        if is_exact and size % 2 and key is not None and _HAS_TWO_CORES:
+        if is_exact and key is not None and not is_vectorised(size):
             return compiled(_evened, (kernel, constants, len(arrays), filler), [*arrays, *others])
     if tf.is_tensor(margin) or margin:
         arrays = _padded(arrays, margin, filler)
     return compiled(kernel, constants, [*arrays, *others])
+
+
+def is_vectorised(size: int) -> bool:
+    """XLA does not vectorise a loop of odd length that it shares between exactly two threads."""
+    return not (size % 2 and _HAS_TWO_CORES)
 
 
 def _evened(
@@ -60,10 +65,7 @@ def _evened(
     filler: int,
     *tensors: tf.Tensor,
 ) -> Any:
-    """XLA does not vectorise a loop of odd length that it shares between exactly two threads.
-
-    Draws then take eight times as long. Other kernels lose less than cutting the result costs.
-    """
+    """Else draws take eight times as long. Others lose less than cutting the result costs."""
     return kernel(*constants, *_padded(tensors[:count], 1, filler), *tensors[count:])
 
 

@@ -9,6 +9,7 @@ from scipy import stats
 
 from fedtf import FedtfError, Field
 from fedtf.compress import QSGD, ErrorFeedback, PowerSGD, RandomK, Sign, TopK
+from fedtf.ops.calls import traced
 
 ALL = [TopK(k=5), RandomK(fraction=0.2), QSGD(), Sign(), PowerSGD(rank=2)]
 every_compressor = pytest.mark.parametrize("c", ALL, ids=lambda c: type(c).__name__)
@@ -180,22 +181,43 @@ def test_top_k_of_hundreds_is_exact_among_ties_and_zeros(k, ratio, spare, spread
     np.testing.assert_array_equal(np.sort(found), np.sort(order[:, :k]))
 
 
-@pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "too few", "too many", "float64"])
-def test_top_k_of_long_tensors_is_exact(kind):
-    x = normal(2, 140_001, dtype="float64" if kind == "float64" else "float32").numpy()
+def long_rows(kind, size):
+    x = normal(2, size, dtype="float64" if kind == "float64" else "float32").numpy()
     # The sample's places, made to give a threshold that is far off.
-    x[:, (np.arange(8192) * 0.6180339887498949 % 1 * 140_001).astype(int)] *= {
-        "too few": 1000,
-        "too many": 0.001,
-    }.get(kind, 1)
-    x = {"ties": np.round(x * 16), "sorted": np.sort(x)}.get(kind, x)
+    spots = (np.arange(8192) * 0.6180339887498949 % 1 * size).astype(int)
+    x[:, spots] *= {"too few": 1000, "too many": 0.001}.get(kind, 1)
+    x = {
+        "ties": np.round(x * 16),
+        "sorted": np.sort(x),
+        "mostly zeros": x * (x > 3),
+        "one band": 1 + x / 10**5,
+        "past the last band": np.where(np.abs(x) > 2.52, x * 10**6, x),
+    }.get(kind, x)
     x[0, [0, -1]] = np.nan, -np.inf
-    expected = np.sort(np.argsort(-np.nan_to_num(np.abs(x), nan=np.inf), kind="stable")[:, :1400])
-    stacked = TopK(fraction=0.01, stacked=True).compress(x).indices
-    np.testing.assert_array_equal(np.sort(stacked), expected)
-    for jit in (False, True):
-        found = tf.function(TopK(fraction=0.01).compress, jit_compile=jit)(x[0]).indices
-        np.testing.assert_array_equal(np.sort(found), expected[0])
+    return x
+
+
+LONG_KINDS = "normal, ties, sorted, too few, too many, mostly zeros, one band, past the last band"
+
+
+@pytest.mark.parametrize(
+    ("kind", "size"), [*((kind, 140_000) for kind in LONG_KINDS.split(", ")), ("float64", 140_001)]
+)
+def test_top_k_of_long_tensors_is_exact(kind, size):
+    x, top = long_rows(kind, size), TopK(fraction=0.01, stacked=True)
+    ranks = np.argsort(np.argsort(-np.nan_to_num(np.abs(x), nan=np.inf), kind="stable"))
+    expected = np.nonzero(ranks < 1400)[1].reshape(2, -1)
+    np.testing.assert_array_equal(np.sort(top.compress(x).indices), expected)
+    np.testing.assert_array_equal(top(x), np.where(ranks < 1400, x, 0))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+@pytest.mark.parametrize("jit", [False, True])
+def test_top_k_of_a_long_tensor_is_the_same_in_a_graph(jit, dtype):
+    x, top = tf.cast(long_rows("ties", 140_000)[0], dtype), TopK(fraction=0.01)
+    both = tf.function(lambda x: (top(x), top.decompress(top.compress(x))), jit_compile=jit)
+    for found in both(x):
+        np.testing.assert_array_equal(*(tf.cast(t, tf.float64) for t in (found, top(x))))
 
 
 @pytest.mark.parametrize("c", [RandomK(k=1000), TopK(k=1000)], ids=str)
@@ -215,8 +237,17 @@ def test_a_tensor_past_the_cache_is_restored_with_its_gradient_and_its_indices_a
 def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel():
     for size in range(2**17 + 1, 2**18, 25_013):
         x = normal(size).numpy()
-        found = TopK(k=900).compress(x).indices
-        np.testing.assert_array_equal(np.sort(found), np.sort(np.argsort(-np.abs(x))[:900]))
+        expected = np.sort(np.argsort(-np.abs(x))[:900])
+        np.testing.assert_array_equal(np.sort(TopK(k=900).compress(x).indices), expected)
+        np.testing.assert_array_equal(np.flatnonzero(TopK(k=900)(x)), expected)
+
+
+def test_equal_compressors_share_what_was_compiled():
+    x = long_rows("normal", 140_000)[0]
+    TopK(fraction=0.01)(x)
+    before = traced.cache_info().misses
+    TopK(fraction=0.01)(x)
+    assert traced.cache_info().misses == before
 
 
 def test_recurring_eager_calls_keep_their_gradient():
