@@ -8,14 +8,23 @@ class FedtfError(ValueError):
     """A user's mistake or a bad file. The message says what, where, and what to do."""
 
 
-def whole_number(name: str, value: object, low: int = 0, high: int | None = None) -> int:
+def whole_number(name: str, value: object, low: int | None = 0, high: int | None = None) -> int:
     """Returns `value` as an int, if it is a whole number from `low` to `high`."""
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
         number = int(value)
-        if low <= number and (high is None or number <= high):
+        if (low is None or low <= number) and (high is None or number <= high):
             return number
+    if low is None:
+        raise FedtfError(f"{name} must be a whole number, not {value!r}.")
     bounds = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
     raise FedtfError(f"{name} must be a whole number {bounds}, not {value!r}.")
+
+
+def check_switches(options: object, *names: str) -> None:
+    """Refuses such as `flip="vertical"`, which would pass for True."""
+    for name in names:
+        if (value := getattr(options, name)) not in (True, False, None):
+            raise FedtfError(f"{name} takes True or False, not {value!r}.")
 
 
 def unknown(kind: str, name: object, choices: Iterable[object]) -> FedtfError:

@@ -9,7 +9,7 @@ from fedtf.errors import FedtfError
 from fedtf.ops.calls import replayed
 from fedtf.ops.folds import is_long
 from fedtf.ops.fused import fused_if_common
-from fedtf.ops.tensors import as_tensor
+from fedtf.ops.tensors import as_tensor, checked
 
 _FEW_COLUMNS = 16
 
@@ -39,20 +39,28 @@ def _counted(
     if mask is not None and mask.shape.rank == outputs.shape.rank:
         outputs = outputs[..., None]
     if labels.shape.rank == outputs.shape.rank:
-        labels = labels[..., 0] if labels.shape[-1] == 1 else tf.argmax(labels, -1)
+        labels = labels[..., 0] if labels.shape[-1] == 1 else _classes(labels)
     if not labels.shape.is_compatible_with(outputs.shape[:-1]):
         raise FedtfError(
             f"Labels of the shape {labels.shape} do not fit outputs of {outputs.shape}."
         )
     if mask is not None and not mask.shape.is_compatible_with(labels.shape):
         raise FedtfError(f"A mask of the shape {mask.shape} does not fit labels of {labels.shape}.")
+    labels, counts = tf.cast(labels, tf.float64), True if mask is None else tf.cast(mask, tf.bool)
     if outputs.shape[-1] == 1:
+        is_binary = ~tf.reduce_any((labels != 0) & (labels != 1) & counts)
+        labels = checked(labels, is_binary, "A single column of outputs needs labels of 0 and 1.")
         above = tf.cast(outputs[..., 0] > tf.cast(threshold, outputs.dtype), tf.int32)
         predicted = tf.where(tf.math.is_nan(outputs[..., 0]), -1, above)
     else:
         predicted = _argmax(outputs)
-    right = (tf.cast(predicted, tf.float64) == tf.cast(labels, tf.float64)) & (predicted >= 0)
-    return tf.math.count_nonzero(right if mask is None else right & tf.cast(mask, tf.bool))
+    right = (tf.cast(predicted, tf.float64) == labels) & (predicted >= 0)
+    return tf.math.count_nonzero(right if mask is None else right & counts)
+
+
+def _classes(one_hot: tf.Tensor) -> tf.Tensor:
+    """A row of zeros, as in a round's padding, has none."""
+    return tf.where(tf.reduce_any(tf.cast(one_hot, tf.bool), -1), tf.argmax(one_hot, -1), -1)
 
 
 def _argmax(outputs: tf.Tensor) -> tf.Tensor:

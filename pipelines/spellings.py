@@ -5,10 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 
 from fedtf.errors import FedtfError
-
-# What `astype(str)` makes of a missing value, and what R, spreadsheets and databases write.
-PRINTED_NA = ("nan", "NaT", "<NA>")
-WRITTEN_NA = (*PRINTED_NA, "NA", "N/A", "n/a", "#N/A", "NaN", "null", "NULL", r"\N")
+from fedtf.records.missing import PRINTED_NA, WRITTEN_NA
 
 _LOOKALIKES = str.maketrans("\u2019", "'", "\u200b\ufeff")
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()

@@ -21,33 +21,51 @@ def files_at(location: storage.Location) -> list[str]:
     if path.is_file():
         return [str(path)]
     if path.is_dir():
-        names = [str(path / name) for name in _inside(path, store, pattern) if not is_hidden(name)]
+        names = _files_in(path)
     elif path.exists():
         raise FedtfError(f"{path} is a pipe or a device. Save its content as a file.")
     else:
-        named = _hidden_parts(pattern)
-        names = [name for name in _matches(path, store, pattern) if _hidden_parts(name) <= named]
+        names = _matching(path, store, pattern)
     if not names:
         raise FedtfError(f"{path} {'is empty' if path.is_dir() else 'does not exist'}.")
     return in_natural_order(names)
 
 
-def _inside(folder: Path, store: Any, key: str) -> list[str]:
+def _files_in(folder: Path) -> list[str]:
     if not storage.is_remote(folder):
-        return [str(file.relative_to(folder)) for file in _local_files(folder, [folder.resolve()])]
+        return list(map(str, _local_files(folder, [folder.resolve()])))
+    store, key = fsspec.url_to_fs(str(folder))
     found, root = store.find(key, detail=True), key.rstrip("/")
-    return [name[len(root) + 1 :] for name in found if found[name]["type"] == "file"]
+    names = [name[len(root) + 1 :] for name in found if found[name]["type"] == "file"]
+    return [str(folder / name) for name in names if not is_hidden(name)]
 
 
-def _matches(path: Path, store: Any, pattern: str) -> Iterator[str]:
-    if not storage.is_remote(path):  # fsspec's own glob would not follow links.
-        return filter(_is_file, glob.glob(pattern, recursive=True))
-    return map(store.unstrip_protocol, filter(store.isfile, store.glob(pattern)))
+def _matching(path: Path, store: Any, pattern: str) -> list[str]:
+    """A glob's files, or those of its folders."""
+    if storage.is_remote(path):
+        is_file = {store.unstrip_protocol(n): store.isfile(n) for n in store.glob(pattern)}
+    else:  # fsspec's own glob would not follow links.
+        is_file = {name: _is_file(name) for name in glob.glob(pattern, recursive=True)}
+    shown = [name for name in is_file if _hidden_parts(name) <= _hidden_parts(pattern)]
+    files = {name for name in shown if is_file[name]}
+    folders = (storage.as_path(name) for name in sorted(set(shown) - files))
+    inside = {folder: _files_in(folder) for folder in folders if folder.is_dir()}
+    if not files:
+        return list(set().union(*inside.values()))
+    for folder, names in inside.items():
+        if names and files.isdisjoint(names):
+            raise FedtfError(
+                f"{path} matches both files and the folder {folder}. Name the folder above to "
+                "read them all, or narrow the pattern."
+            )
+    return list(files)
 
 
 def _local_files(folder: Path, walked: list[Path]) -> Iterator[Path]:
     """Follows links to folders, except one that leads back up, or into what has been `walked`."""
-    for entry in sorted(folder.glob("[!.]*")):
+    for entry in sorted(folder.iterdir()):  # Unlike a glob, this fails on a folder it may not read.
+        if is_hidden(entry.name):
+            continue
         if _is_file(entry):
             yield entry
         elif entry.is_dir():
@@ -73,7 +91,9 @@ def is_hidden(name: str) -> bool:
 
 
 def _hidden_parts(name: str) -> int:
-    return sum(part.startswith((".", "__MACOSX", "~$")) for part in PurePosixPath(name).parts)
+    return sum(
+        part.startswith((".", "__MACOSX", "~$", "lost+found")) for part in PurePosixPath(name).parts
+    )
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

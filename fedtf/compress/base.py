@@ -47,14 +47,19 @@ class Compressor:
 
     def compress(self, x: Any, seed: Seed | None = None) -> Message | Bundle:
         groups = grouped(x)
-        return wrapped(x, groups, self._each(Compressor._payload, groups, seed))
+        return wrapped(self, x, groups, self._each(Compressor._payload, groups, seed))
 
     def decompress(self, message: Message | Bundle) -> Any:
+        """Restores a message by the options that it was made with."""
+        if not isinstance(message, Message | Bundle):
+            raise FedtfError(
+                f"decompress takes what compress gave, not a {type(message).__name__}."
+            )
         parts = message.messages if isinstance(message, Bundle) else (message,)
-        constants = [(self, *_layout(part)) if part else () for part in parts]
+        constants = [(part.compressor or self, *_layout(part)) if part else () for part in parts]
         groups = [tuple(map(as_tensor, part.payload.values())) if part else None for part in parts]
         is_static = all(type(size) is int for part in parts if part for size in part.shape)
-        fusable = self.is_fusable and is_static
+        fusable = is_static and all(given[0].is_fusable for given in constants if given)
         restored = for_each(Compressor._restored, constants, groups, fusable=fusable)
         if isinstance(message, Bundle):
             return tf.nest.pack_sequence_as(message.structure, restored)

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from fedtf.compress.base import Compressor, Payload
 from fedtf.compress.message import Bundle, Message, wrapped
-from fedtf.ops.nests import Group, grouped, packed_like
+from fedtf.errors import FedtfError
+from fedtf.ops.nests import Group, grouped, leaves, packed_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import dimensions
 from fedtf.ops.tensors import widened
@@ -30,32 +31,50 @@ class ErrorFeedback:
 
     compressor: Compressor
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.compressor, Compressor):
+            raise FedtfError(f"ErrorFeedback takes such as TopK(k=10), not {self.compressor!r}.")
+
     def init(self, x: Any) -> Any:
         return packed_like(x, [group and tf.zeros_like(widened(*group)) for group in grouped(x)])
 
     def update(self, x: Any, state: Any, seed: Seed | None = None) -> tuple[Any, Any]:
         """What the receiver gets, and the new state."""
-        sent, residuals = self._each(_received, grouped(x, state), seed)
-        return packed_like(x, sent), packed_like(x, residuals)
+        sent, state = self._each(_received, x, state, seed)
+        return packed_like(x, sent), state
 
     def compress(
         self, x: Any, state: Any, seed: Seed | None = None
     ) -> tuple[Message | Bundle, Any]:
         """Like `update`, but gives the packed message."""
-        groups = grouped(x, state)
-        payloads, residuals = self._each(_packed, groups, seed)
-        return wrapped(x, groups, payloads), packed_like(x, residuals)
+        payloads, state = self._each(_packed, x, state, seed)
+        return wrapped(self.compressor, x, grouped(x), payloads), state
 
-    def _each(self, step: Callable[..., Any], groups: list[Group], seed: Seed | None) -> Any:
+    def decompress(self, message: Message | Bundle) -> Any:
+        return self.compressor.decompress(message)
+
+    def _each(self, step: Callable[..., Any], x: Any, state: Any, seed: Seed | None) -> Any:
+        """What is sent for each tensor, and the state. With no gradient, a residual waits."""
+        groups = [group and _paired(*group) for group in grouped(x, state)]
         pairs = self.compressor._each(step, groups, seed)
-        return ([pair and pair[side] for pair in pairs] for side in (0, 1))
+        waiting = leaves(state) if None in groups else groups
+        residuals = [pair[1] if pair else old for pair, old in zip(pairs, waiting)]
+        return [pair and pair[0] for pair in pairs], packed_like(x, residuals)
+
+
+def _paired(x: tf.Tensor, residual: tf.Tensor | None) -> Group:
+    """A tensor that had no gradient so far has no residual."""
+    return x, tf.zeros_like(widened(x)) if residual is None else residual
 
 
 def _step(
     packs: bool, compressor: Compressor, x: tf.Tensor, residual: tf.Tensor, *key: tf.Tensor
 ) -> tuple[Payload | tf.Tensor, tf.Tensor]:
     """The payload or what is received, and the new residual."""
-    owed = widened(x) + residual
+    if not residual.shape.is_compatible_with(x.shape):
+        raise FedtfError(f"A state of the shape {residual.shape} does not fit {x.shape}. See init.")
+    owed = widened(x)
+    owed += tf.cast(residual, owed.dtype)
     given = tf.cast(owed, x.dtype)
     if packs:
         sent = compressor._payload(given, *key)

@@ -20,6 +20,8 @@ class Message:
     # The receiver knows its model's shapes and types, so these are not counted as sent.
     shape: tuple[Any, ...]
     dtype: tf.DType
+    # It restores the payload, which one with other options would misread.
+    compressor: Any = None
 
     @property
     def nbytes(self) -> Any:
@@ -36,7 +38,7 @@ class Message:
             if part.dtype.is_floating != old.dtype.is_floating:
                 raise FedtfError(f"{name} is {old.dtype.name}, not {part.dtype.name}. Decode it.")
             payload[name] = tf.cast(part, old.dtype)
-        return Message(payload, self.shape, self.dtype)
+        return Message(payload, self.shape, self.dtype, self.compressor)
 
     def __getattr__(self, name: str) -> tf.Tensor:
         if name not in self.__dict__.get("payload", ()):
@@ -46,12 +48,12 @@ class Message:
     def __tf_flatten__(self) -> tuple[Any, tuple[Any, ...]]:
         static = tuple(size if isinstance(size, int) else None for size in self.shape)
         dynamic = tuple(size for size in self.shape if not isinstance(size, int))
-        return (static, self.dtype), (self.payload, dynamic)
+        return (static, self.dtype, self.compressor), (self.payload, dynamic)
 
     @classmethod
     def __tf_unflatten__(cls, metadata: Any, components: tuple[Any, ...]) -> "Message":
-        (static, dtype), dynamic = metadata, iter(components[1])
-        return cls(components[0], tuple(next(dynamic) if n is None else n for n in static), dtype)
+        (static, *rest), dynamic = metadata, iter(components[1])
+        return cls(components[0], tuple(next(dynamic) if n is None else n for n in static), *rest)
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,10 @@ class Bundle:
         return cls(tuple(components), *metadata)
 
 
-def wrapped(x: Any, groups: list[Group], payloads: list[Any]) -> Message | Bundle:
+def wrapped(compressor: Any, x: Any, groups: list[Group], payloads: list[Any]) -> Message | Bundle:
     """What is sent for a tensor or nest, given its leaves and their payloads."""
     messages = [
-        Message(payload, tuple(dimensions(group[0])), group[0].dtype) if group else None
+        Message(payload, tuple(dimensions(group[0])), group[0].dtype, compressor) if group else None
         for group, payload in zip(groups, payloads)
     ]
     if messages and messages[0] and not is_nest(x):

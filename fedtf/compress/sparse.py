@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class _Sparse(Compressor):
             raise FedtfError(f"{type(self).__name__} takes either k= or fraction=.")
         if self.k is not None:
             whole_number("k", self.k, 1)
-        elif not 0 < (self.fraction or 0) <= 1:
+        elif not (isinstance(self.fraction, Real) and 0 < self.fraction <= 1):
             raise FedtfError(f"fraction must be above 0 and at most 1, not {self.fraction!r}.")
 
     def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from fedtf.errors import FedtfError, whole_number
+from fedtf.errors import FedtfError, check_switches, whole_number
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Augment:
 
     def __post_init__(self) -> None:
         whole_number("pad", self.pad, 0, 2**14)
+        check_switches(self, "flip")
         if not 0 <= self.rotate <= 180:
             raise FedtfError(f"rotate is in degrees from 0 to 180, not {self.rotate!r}.")
 

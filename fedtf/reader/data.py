@@ -183,7 +183,7 @@ class Data:
         `devices` is a count, or a list of devices to which the batches are then copied ahead.
         """
         listed = devices if isinstance(devices, list | tuple) else ()
-        names = [str(getattr(device, "name", device)) for device in listed]
+        names = [str(getattr(d, "name", d)).replace("physical_device", "device") for d in listed]
         count = whole_number("devices", len(names) or devices, 1)
         views = self._view.shards(count, by, redundancy, range(count))
         self._check_streams(views, batch_size, may_be_empty=False)
@@ -275,8 +275,9 @@ class Data:
             raise FedtfError("This parser normalises by client. Say whose rows: client=...")
         with streams.on_host():
             parsing, scaling = self._supply.parsing(members, training=False)
+        na = self._supply.stored.manifest.recipe.get("options", {}).get("na")
         # New rows need not be within the range of the stored ones.
-        return Preprocessor(replace(parsing, may_overflow=True), scaling)
+        return Preprocessor(replace(parsing, may_overflow=True), scaling, na == "missing")
 
     def embed(
         self,
@@ -306,8 +307,11 @@ class Data:
         )
 
     def _places(self, clients: Iterable[Any]) -> list[int]:
+        if isinstance(clients, str | bytes) or not np.iterable(clients):
+            raise FedtfError(f"Expected a list of clients, not {clients!r}.")
         plain = (c.numpy() if tf.is_tensor(c) else c for c in clients)
-        return [self._supply.stored.client_index(client) for client in plain]
+        index = self._supply.stored.client_index
+        return [index(c.decode() if isinstance(c, bytes) else c) for c in plain]
 
     def _check_streams(self, views: list[View], batch_size: int | None, may_be_empty: bool) -> None:
         if whole_number("batch_size", batch_size, 1) % len(views):

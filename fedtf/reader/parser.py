@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fedtf.errors import FedtfError, unknown, whole_number
+from fedtf.errors import FedtfError, check_switches, unknown, whole_number
 from fedtf.quantize import Quantizer
 from fedtf.reader.augment import Augment
 from fedtf.records.schema import Schema
 
 NORMALIZATIONS = ("unit", "symmetric", "dataset", "client", "client_split")
+# Twenty times what pixels from 0 to 1 can have.
+_LARGEST_UNIT_DEVIATION = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,7 @@ class Parser:
         # Stored in hashable forms, since a parser is the key to its traced functions.
         object.__setattr__(self, "dtype", _float_type(self.dtype))
         object.__setattr__(self, "normalize", _normalization(self.normalize))
+        check_switches(self, "expand_categories", "flatten", "one_hot", "ids")
         if not isinstance(self.augment, Augment | None):
             raise FedtfError(f"augment takes a fedtf.Augment(...), not {self.augment!r}.")
         if not isinstance(self.quantize, Quantizer | None):
@@ -61,8 +64,18 @@ class Parser:
             raise FedtfError("one_hot needs classes, and these labels are for regression.")
         if self.augment and len(schema.shape) not in (2, 3):
             raise FedtfError(f"augment needs images, and these rows have the shape {schema.shape}.")
-        if isinstance(self.normalize, tuple) and {*map(len, self.normalize)} - {1, schema.channels}:
-            raise FedtfError(f"normalize takes one mean and deviation, or {schema.channels} each.")
+        if isinstance(self.normalize, tuple):
+            _check_statistics(schema, *self.normalize)
+
+
+def _check_statistics(schema: Schema, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+    if {len(mean), len(std)} - {1, schema.channels}:
+        raise FedtfError(f"normalize takes one mean and deviation, or {schema.channels} each.")
+    if schema.is_image and (max(mean) > 1 or max(std) > _LARGEST_UNIT_DEVIATION):
+        raise FedtfError(
+            "For images, normalize takes the mean and deviation of pixels from 0 to 1. "
+            "Divide both by 255."
+        )
 
 
 def _float_type(dtype: Any) -> tf.DType:

@@ -1,5 +1,6 @@
 """The parser for new rows at serving time. Saved with a model, it needs no fedtf."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,15 @@ import tensorflow as tf
 from fedtf.errors import FedtfError
 from fedtf.ops.tensors import as_tensor, checked
 from fedtf.reader.parsing import Parsing, Scaling
+from fedtf.reader.raw_columns import Categories, as_column, numbers
+
+_MOST_COLUMNS_TRACED = 200
 
 
 class Preprocessor(tf.Module):
-    """Call it on a batch of raw pixels or values, or on a dict of a table's raw columns."""
+    """Call it on a batch of raw pixels or values, or on a table's raw columns by name."""
 
-    def __init__(self, parsing: Parsing, scaling: Scaling | None) -> None:
+    def __init__(self, parsing: Parsing, scaling: Scaling | None, is_na_missing: bool) -> None:
         super().__init__(name="preprocessor")
         schema = parsing.schema
         # Kept in closures, where a saved model does not look for things to save.
@@ -22,36 +26,55 @@ class Preprocessor(tf.Module):
         self._schema = lambda: schema
         # As constants, TensorFlow would turn the division into a product, which rounds differently.
         self._scaling = [tf.Variable(part, trainable=False) for part in (scaling or ())[:2]]
-        self._codes = {
-            str(at): tf.lookup.StaticHashTable(
-                tf.lookup.KeyValueTensorInitializer(list(names), np.arange(len(names))), -1
-            )
-            for at, names in enumerate(schema.categories or ())
+        columns = enumerate(zip(schema.column_names or (), schema.categories or ()))
+        self._categories = {
+            str(at): Categories(name, names, is_na_missing)
+            for at, (name, names) in columns
             if names
         }
         self._work_type = parsing.work_type
+        # A saved model finds this one, and a call in Python the class's.
+        self.__dict__["__call__"] = tf.function(self._x, autograph=False)
+        self._traced = functools.cache(self._trace)
         # A saved function takes only the types that it was traced with.
-        for dtype in dict.fromkeys((schema.dtype, "float32", "float64", "int32", "int64")):
-            self.__call__.get_concrete_function(tf.TensorSpec([None, *schema.shape], dtype))
-            if schema.column_names and len(schema.column_names) <= 200:
-                self.__call__.get_concrete_function(
-                    {
-                        name: tf.TensorSpec([None], tf.string if str(at) in self._codes else dtype)
-                        for at, name in enumerate(schema.column_names)
-                    }
-                )
+        for dtype in map(tf.as_dtype, (schema.dtype, "float32", "float64", "int32", "int64")):
+            self._traced(dtype)
+            if schema.column_names and schema.size <= _MOST_COLUMNS_TRACED:
+                kinds = schema.categories or [()] * schema.size
+                self._traced(tuple(tf.string if names else dtype for names in kinds))
 
-    @tf.function(autograph=False, reduce_retracing=True)
     def __call__(self, rows: Any) -> tf.Tensor:
         schema = self._schema()
+        is_frame = hasattr(rows, "columns") and schema.column_names
+        if isinstance(rows, Mapping) or is_frame:
+            if not schema.column_names:
+                raise FedtfError("These rows have no named columns. Pass an array.")
+            by_name = {str(name): name for name in rows}
+            for absent in (name for name in schema.column_names if name not in by_name):
+                raise FedtfError(f"The column {absent!r} is missing.")
+            columns = {name: as_column(rows[by_name[name]]) for name in schema.column_names}
+            return self._traced(tuple(column.dtype for column in columns.values()))(columns)
+        rows = as_tensor(rows)
+        sizes = [size for size in rows.shape[1:] if size != 1]
+        if not tf.TensorShape(sizes).is_compatible_with([n for n in schema.shape if n != 1]):
+            raise FedtfError(f"Expected a batch of {schema.shape}, not the shape {rows.shape}.")
+        return self._traced(rows.dtype)(tf.reshape(rows, [-1, *schema.shape]))
+
+    def _trace(self, types: tf.DType | tuple[tf.DType, ...]) -> Any:
+        """For any number of rows of an array, or of columns."""
+        schema, function = self._schema(), self.__dict__["__call__"]
+        if isinstance(types, tf.DType):
+            return function.get_concrete_function(tf.TensorSpec([None, *schema.shape], types))
+        specs = (tf.TensorSpec([None], dtype) for dtype in types)
+        return function.get_concrete_function(dict(zip(schema.column_names or (), specs)))
+
+    def _x(self, rows: Any) -> tf.Tensor:
+        schema = self._schema()
         if isinstance(rows, Mapping):
-            values = tf.stack([self._column(rows, at) for at in range(schema.size)], 1)
+            names = enumerate(schema.column_names or ())
+            values = tf.stack([self._column(at, rows[name]) for at, name in names], 1)
         else:
-            rows = as_tensor(rows)
-            sizes = [size for size in rows.shape[1:] if size != 1]
-            if not tf.TensorShape(sizes).is_compatible_with([n for n in schema.shape if n != 1]):
-                raise FedtfError(f"Expected a batch of {schema.shape}, not the shape {rows.shape}.")
-            values = self._numbers(tf.reshape(rows, [-1, schema.size]))
+            values = self._with_known_codes(self._as_stored(tf.reshape(rows, [-1, schema.size])))
         if schema.fills:
             values = tf.where(
                 tf.math.is_nan(values), tf.constant(schema.fills, values.dtype), values
@@ -61,27 +84,20 @@ class Preprocessor(tf.Module):
         scaling = Scaling(self._scaling[0], self._scaling[1], None) if self._scaling else None
         return self._parsing().x(values, None, scaling)
 
-    def _numbers(self, given: tf.Tensor) -> tf.Tensor:
+    def _as_stored(self, given: tf.Tensor) -> tf.Tensor:
         stored = tf.as_dtype(self._schema().dtype)
         return tf.cast(tf.cast(given, stored) if stored.is_floating else given, self._work_type)
 
-    def _column(self, rows: Mapping[str, Any], at: int) -> tf.Tensor:
-        names = self._schema().column_names
-        if names is None or names[at] not in rows:
-            raise FedtfError(f"The column {names[at]!r} is missing." if names else "Pass an array.")
-        given = tf.reshape(as_tensor(rows[names[at]]), [-1])
-        if str(at) not in self._codes:
-            return self._numbers(given)
-        text = tf.strings.strip(given if given.dtype == tf.string else tf.strings.as_string(given))
-        table = self._codes[str(at)]
-        codes = table.lookup(text)
-        codes = tf.where(codes < 0, table.lookup(tf.strings.lower(text, "utf-8")), codes)
-        is_missing = (text == "") | (text == "?")
-        strange = tf.boolean_mask(text, (codes < 0) & ~is_missing)
-        message = f"Column {names[at]!r} has an unknown category: " + tf.strings.reduce_join(
-            strange[:1]
-        )
-        codes = checked(codes, tf.size(strange) == 0, message)
-        return tf.where(
-            is_missing, tf.constant(np.nan, self._work_type), tf.cast(codes, self._work_type)
-        )
+    def _column(self, at: int, given: tf.Tensor) -> tf.Tensor:
+        if str(at) in self._categories:
+            return tf.cast(self._categories[str(at)].codes(given), self._work_type)
+        return self._as_stored(numbers(given))
+
+    def _with_known_codes(self, values: tf.Tensor) -> tf.Tensor:
+        """An array holds a category's code. Its name, if that is a number, would pass for one."""
+        if not self._categories:
+            return values
+        counts = np.array(list(map(len, self._schema().categories or ())))
+        is_strange = (values < 0) | (values >= counts) | (tf.abs(values - tf.round(values)) > 0)
+        message = "A categorical column has no such code. Pass the columns by name, as a dict."
+        return checked(values, ~tf.reduce_any(is_strange & (counts > 0)), message)

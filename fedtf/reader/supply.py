@@ -27,7 +27,7 @@ _LARGE_BATCH = 2**21  # Its parsing dwarfs the call.
 
 class Supply:
     def __init__(self, split: StoredSplit, parser: Parser, memory: int) -> None:
-        self.split, self.parser = split, parser
+        self.split, self.parser, self._memory = split, parser, memory
         self.stored, self.schema = split.dataset, split.dataset.schema
         self.first_client = self.stored.manifest.first_client
         self.budget_rows = memory // held_bytes(self.schema)
@@ -35,6 +35,11 @@ class Supply:
         if self.budget_rows < 2:
             raise FedtfError(f'memory={memory} bytes does not hold two rows. Try "1GiB".')
         parser.check(self.schema)
+        self._check_range()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the cache, so that a view can be sent to another process."""
+        return Supply, (self.split, self.parser, self._memory)
 
     @cached_property
     def _cache(self) -> Cache:
@@ -104,6 +109,18 @@ class Supply:
             return parsing, None
         shift, by = (tf.constant(part, parsing.work_type) for part in found)
         return parsing, Scaling(shift, by, ids)
+
+    def _check_range(self) -> None:
+        """A value too large for the parser's type would become infinite."""
+        if self.parser.quantize or self.parser.normalize in BY_CLIENT:
+            return
+        shift, by = self._fixed_scaling() or (0, 1)
+        reach = np.max(np.abs(np.subtract([self.split.info.min, self.split.info.max], shift)) / by)
+        if reach > float(self.parser.dtype.max):
+            raise FedtfError(
+                f"Values reach {reach:.3g}, which {self.parser.dtype.name} cannot hold. "
+                'Pass normalize="dataset", or a wider dtype.'
+            )
 
     def _fixed_scaling(self) -> tuple[np.ndarray, np.ndarray] | None:
         normalize, pooled = self.parser.normalize, self.stored.manifest.pooled

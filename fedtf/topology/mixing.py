@@ -97,6 +97,11 @@ def _sparse_product(
 
 
 def _square(matrix: Any) -> Matrix:
+    if hasattr(matrix, "tocoo"):  # SciPy's, as NetworkX gives.
+        cells = matrix.tocsr().tocoo()
+        matrix = tf.SparseTensor(
+            tf.cast(tf.stack(cells.coords, 1), tf.int64), cells.data, cells.shape
+        )
     matrix = matrix if isinstance(matrix, tf.SparseTensor) else as_tensor(matrix)
     shape = matrix.shape
     if shape.rank not in (None, 2) or not shape[:1].is_compatible_with(shape[1:]):

@@ -11,7 +11,7 @@ from fedtf.pipelines import limits
 from fedtf.pipelines.columns import column_of
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
 from fedtf.pipelines.sources.given import Given, Lent, Saved
-from fedtf.pipelines.spellings import PRINTED_NA
+from fedtf.records.missing import PRINTED_NA
 from fedtf.records.schema import SPLITS
 
 

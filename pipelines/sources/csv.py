@@ -6,10 +6,11 @@ from collections import Counter
 from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import find, lookup, numbered
 from fedtf.pipelines.sources.base import Part, Request, Source
-from fedtf.pipelines.sources.dialect import MISSING_NUMBER, Head, read_head
+from fedtf.pipelines.sources.dialect import Head, read_head
 from fedtf.pipelines.sources.table import Cell, Table
 from fedtf.pipelines.sources.text import TextFile
 from fedtf.pipelines.sources.text_files import text_files
+from fedtf.records.missing import MISSING_NUMBER
 from fedtf.terminal import count_of
 
 

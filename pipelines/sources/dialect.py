@@ -12,11 +12,6 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines import limits
 from fedtf.pipelines.columns import is_position, lookup
 from fedtf.pipelines.sources.text import TextFile
-from fedtf.pipelines.spellings import WRITTEN_NA
-
-# In a text column only these are missing for certain: "NA" can be a real category.
-MISSING_TEXT = ("", "?")
-MISSING_NUMBER = (*MISSING_TEXT, *WRITTEN_NA, "None")
 
 _SEPARATORS = "\t;|, "
 _PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)", re.I)

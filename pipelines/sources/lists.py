@@ -8,10 +8,11 @@ import numpy as np
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.options import UserArray
-from fedtf.pipelines.sources.dialect import MISSING_NUMBER, Dialect
+from fedtf.pipelines.sources.dialect import Dialect
 from fedtf.pipelines.sources.files import SourceFile
 from fedtf.pipelines.sources.text import TextFile
 from fedtf.records import storage
+from fedtf.records.missing import MISSING_NUMBER
 
 _SEPARATORS = ",;\t"
 _INDEXED = re.compile(f'"?([0-9]+)"?[{_SEPARATORS}] *(.*)')

@@ -13,10 +13,11 @@ from pyarrow import csv
 from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import Coded, Column, gaps, numbered
 from fedtf.pipelines.sources.base import Block
-from fedtf.pipelines.sources.dialect import MISSING_NUMBER, MISSING_TEXT, BadQuotes, Dialect
+from fedtf.pipelines.sources.dialect import BadQuotes, Dialect
 from fedtf.pipelines.sources.text import Chunk
 from fedtf.pipelines.sources.totals import ends_in_total
 from fedtf.pipelines.spellings import folded
+from fedtf.records.missing import MISSING_NUMBER, MISSING_TEXT
 
 _EXACT_IN_FLOAT64 = 2**53
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())

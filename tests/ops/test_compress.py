@@ -181,6 +181,29 @@ def test_top_k_of_hundreds_is_exact_among_ties_and_zeros(k, ratio, spare, spread
     np.testing.assert_array_equal(np.sort(found), np.sort(order[:, :k]))
 
 
+@pytest.mark.parametrize(
+    ("sender", "receiver"),
+    [(QSGD(64), QSGD(100)), (TopK(k=2, axis=1), TopK(k=2)), (Sign(stacked=True), Sign())],
+    ids=str,
+)
+def test_a_message_is_restored_by_the_options_that_made_it(sender, receiver):
+    x = normal(4, 5)
+    message = sender.compress([x], seed=0)
+    for decompress in (tf.function(receiver.decompress), ErrorFeedback(receiver).decompress):
+        np.testing.assert_array_equal(decompress(message)[0], sender(x, seed=0))
+
+
+def test_a_residual_waits_while_its_tensor_has_no_gradient():
+    feedback, x = ErrorFeedback(TopK(k=1)), tf.constant([3.0, 2.0])
+    state = feedback.init([x, None])
+    for gradients in ([x, None], [None, x]):
+        sent, state = feedback.update(gradients, state)
+    assert sent[0] is None
+    np.testing.assert_array_equal(feedback.update([x, x], state)[0], [[0, 4], [0, 4]])
+    with pytest.raises(FedtfError, match=r"state of the shape \(2, 1\)"):
+        feedback.update(x, tf.zeros([2, 1]))
+
+
 def long_rows(kind, size):
     x = normal(2, size, dtype="float64" if kind == "float64" else "float32").numpy()
     # The sample's places, made to give a threshold that is far off.

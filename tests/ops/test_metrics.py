@@ -36,3 +36,10 @@ def test_many_rows_agree_with_numpy():
     outputs[::7, 2] = np.nan
     right = (outputs.argmax(1) == labels) & ~np.isnan(outputs).any(1)
     assert count_correct(outputs, labels) == right.sum()
+
+
+def test_labels_that_name_no_class_are_not_counted_as_one():
+    assert count_correct([[0.9, 0.1], [0.9, 0.1]], [[1, 0], [0, 0]]) == 1
+    assert count_correct([0.9, 0.2], [1, -1], mask=[True, False]) == 1
+    with pytest.raises(FedtfError, match="labels of 0 and 1"):
+        count_correct([0.9, 0.2], [1, -1])

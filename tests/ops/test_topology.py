@@ -93,3 +93,8 @@ def test_a_ring_of_100000_nodes_needs_no_dense_matrix():
     x = np.random.default_rng(0).normal(size=(100_000, 2)).astype(np.float32)
     expected = (np.roll(x, 1, 0) + x + np.roll(x, -1, 0)) / 3
     np.testing.assert_allclose(tf.function(topology.gossip)(w, x), expected, atol=1e-6)
+
+
+def test_scipys_sparse_matrices_are_taken():
+    w = topology.mixing_matrix(nx.to_scipy_sparse_array(nx.cycle_graph(5)))
+    np.testing.assert_array_equal(tf.sparse.to_dense(w), topology.mixing_matrix(topology.ring(5)))

@@ -1,8 +1,11 @@
 """Which files of a folder are read: each once, and none lost."""
 
+import os
+
 import pytest
 
 from fedtf import FedtfError
+from fedtf.records.listing import files_at
 from support import stored
 
 
@@ -54,3 +57,36 @@ def test_files_that_only_start_alike_are_both_read(convert, file):
 def test_tables_that_are_not_text_are_named(convert, file, kind, content):
     file("b.xlsx", b"PK\x03\x04\0")
     assert "and not b.xlsx" in str(convert(kind, source=file("a.txt", content).parent))
+
+
+def test_a_glob_of_folders_reads_them_but_does_not_skip_one_among_files(convert, file):
+    source = file("site_a/rows.csv", table(0)).parent.parent
+    file("site_b/deep/rows.csv", table(12))
+    file("other/rows.csv", table(24))
+    assert sorted(stored(convert("csv", source=source / "site_*")).x.ravel()) == list(range(24))
+    file("site_c.csv", table(36))
+    with pytest.raises(FedtfError, match=r"both files and the folder .*site_a"):
+        convert("csv", source=source / "site_*")
+    assert len(stored(convert("csv", source=source / "site_b" / "**")).x) == 12
+
+
+def test_a_folder_that_may_not_be_read_is_an_error(file, monkeypatch):
+    source = file("sites/a.csv", table(0)).parent
+    (source / "lost+found").mkdir()
+    listdir, scandir = os.listdir, os.scandir
+
+    def refusing(look):
+        def guarded(path):
+            if str(path).endswith(("locked", "lost+found")):
+                raise PermissionError(13, "Permission denied", str(path))
+            return look(path)
+
+        return guarded
+
+    # Permissions themselves do not stop a test that runs as root.
+    monkeypatch.setattr(os, "listdir", refusing(listdir))
+    monkeypatch.setattr(os, "scandir", refusing(scandir))
+    assert files_at(source) == [str(source / "a.csv")]
+    file("sites/locked/b.csv", table(12))
+    with pytest.raises(PermissionError, match="locked"):
+        files_at(source)

@@ -165,3 +165,25 @@ def test_evaluation_is_never_augmented(small):
 def test_mistakes_are_errors(small, options):
     with pytest.raises(FedtfError):
         small.load(**options)
+
+
+@pytest.mark.parametrize("statistics", [(127.5, 127.5), (0, 255), ((123.7, 116.8, 103.9), 1)])
+def test_statistics_of_pixels_up_to_255_are_refused(small, statistics):
+    with pytest.raises(FedtfError, match="Divide both by 255"):
+        small.load(normalize=statistics)
+
+
+def test_a_value_that_the_type_cannot_hold_is_refused(tmp_path):
+    x = np.array([[1.0, 9e4], [2.0, 3e4]])
+    path = write_dataset(tmp_path / "d", {"train": (x, np.arange(2), [2])})
+    with pytest.raises(FedtfError, match="float16 cannot hold"):
+        fedtf.load(path, parser=Parser(dtype="float16"))
+    data = fedtf.load(path, parser=Parser(dtype="float16", normalize="dataset"))
+    assert gathered(data.batches(2))[0].tolist() == [[-1, 1], [1, -1]]
+
+
+def test_a_switch_takes_only_true_or_false():
+    with pytest.raises(FedtfError, match="flip takes True or False"):
+        fedtf.Augment(flip="vertical")
+    with pytest.raises(FedtfError, match="one_hot takes True or False"):
+        Parser(one_hot=12)

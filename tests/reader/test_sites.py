@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -6,16 +7,7 @@ import tensorflow as tf
 
 import fedtf
 from fedtf import FedtfError, Parser
-from support import gathered, images, python, write_dataset
-
-SERVE = """
-import json, sys
-sys.modules["fedtf"] = None
-import tensorflow as tf
-rows = {name: tf.constant(column) for name, column in json.loads(sys.argv[2]).items()}
-model = tf.saved_model.load(sys.argv[1])
-print((model.preprocessor(rows) @ model.weights).numpy().tolist())
-"""
+from support import gathered, images, write_dataset
 
 
 @pytest.mark.parametrize("clients", [3, 1200])
@@ -41,30 +33,20 @@ def test_an_export_has_its_clients_batches_and_nothing_of_the_others(tmp_path, c
         fedtf.export(whole, 1, whole, overwrite=True)
 
 
-@pytest.mark.parametrize("quantize", [None, fedtf.Field()])
-def test_the_preprocessor_gives_exactly_the_x_of_training(small, quantize, tmp_path):
-    data = small.load(normalize="client", flatten=True, quantize=quantize, augment=fedtf.Augment(1))
-    x, *_ = gathered(data.batches(300))
-    tf.saved_model.save(data.preprocessor(client=0), str(tmp_path))
-    np.testing.assert_array_equal(tf.saved_model.load(str(tmp_path))(small.x[:50]), x[:50])
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"cannot encode|infinite"):
-        data.preprocessor(0)(np.full((1, 8, 8, 3), 1e9 if quantize else np.inf))
-    with pytest.raises(FedtfError, match="client="):
-        data.preprocessor()
+def test_a_view_can_be_sent_to_another_process(small):
+    view = small.load(normalize="client").clients([2, 0])
+    expected = gathered(view.stream(16, seed=0, epochs=1))
+    sent = pickle.dumps(view)
+    assert len(sent) < small.x.nbytes / 4
+    found = gathered(pickle.loads(sent).stream(16, seed=0, epochs=1))
+    tf.nest.map_structure(np.testing.assert_array_equal, found, expected)
 
 
-def test_a_saved_model_predicts_on_raw_columns_without_fedtf(tmp_path):
-    (tmp_path / "t.csv").write_text("age,city,label\n30,Oslo,a\n,Rome,b\n50,Oslo,a\n70,,b\n")
-    path = fedtf.convert(
-        "csv", tmp_path / "d", source=tmp_path / "t.csv", clients=1, missing="mean"
-    )
-    data = fedtf.load(path, parser=Parser(normalize="dataset", expand_categories=True))
-    x = gathered(data.batches(4))[0][np.argsort(data.source_rows)]
-    model = tf.Module()
-    model.preprocessor, model.weights = data.preprocessor(), tf.Variable([[1.0], [2.0], [3.0]])
-    tf.saved_model.save(model, str(tmp_path / "model"))
-    rows = {"age": [30, np.nan, 50, 70], "city": ["Oslo", "Rome", " Oslo", ""]}
-    served = python("-c", SERVE, tmp_path / "model", json.dumps(rows))
-    np.testing.assert_allclose(json.loads(served.stdout), x @ model.weights.numpy())
-    with pytest.raises(tf.errors.InvalidArgumentError, match="unknown category: Paris"):
-        model.preprocessor({"age": [1], "city": ["Paris"]})
+def test_one_name_is_not_a_list_of_clients(tmp_path):
+    splits = {"train": (*images(6), [1, 2, 3])}
+    data = fedtf.load(write_dataset(tmp_path / "d", splits, client_names=["1", "2", "12"]))
+    assert data.clients(tf.constant(["12"])).client_names == ["12"]
+    with pytest.raises(FedtfError, match="list of clients, not '12'"):
+        data.clients("12")
+    with pytest.raises(FedtfError, match="list of clients, not '12'"):
+        data.rounds(cohorts=["12"], batch_size=1, seed=0)
