@@ -37,6 +37,8 @@ def embed(
     overwrite: bool = False,
 ) -> Summary:
     """`model` may also be the arguments of a `VGG16`, to make once all else is checked."""
+    if not isinstance(model, VGG16 | dict | None):
+        raise FedtfError(f"embed takes a fedtf.VGG16(...), not {model!r}.")
     stored = StoredDataset(dataset)
     manifest, schema = stored.manifest, stored.schema
     if not schema.is_image or schema.channels not in (1, 3):

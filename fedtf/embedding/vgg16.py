@@ -67,9 +67,12 @@ class VGG16(keras.Model):
         `layers`, from `layers_for`, spare each of many batches the work on the weights.
         """
         x = ops.cast(pixels, "float32")
-        x = ops.expand_dims(x, -1) if len(x.shape) == 3 else x
-        if len(x.shape) != 4 or x.shape[-1] not in (1, 3):
-            raise FedtfError(f"VGG16 takes a batch of grey or RGB images, not {pixels.shape}.")
+        # Three axes that end in channels are one image, and no batch of grey ones.
+        x = ops.expand_dims(x, -1) if len(x.shape) == 3 and x.shape[-1] not in (1, 3) else x
+        if len(x.shape) != 4 or x.shape[-1] not in (1, 3) or None in tuple(x.shape[1:]):
+            raise FedtfError(
+                f"VGG16 takes a batch of grey or RGB images of one size, not {pixels.shape}."
+            )
         height, width = resized(x.shape[1:3], size)
         if (height, width) != tuple(x.shape[1:3]):
             x = ops.image.resize(

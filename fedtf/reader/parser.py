@@ -9,6 +9,7 @@ import tensorflow as tf
 from fedtf.errors import FedtfError, check_switches, unknown, whole_number
 from fedtf.quantize import Quantizer
 from fedtf.reader.augment import Augment
+from fedtf.records.scaling import BY_CLIENT
 from fedtf.records.schema import Schema
 
 NORMALIZATIONS = ("unit", "symmetric", "dataset", "client", "client_split")
@@ -64,8 +65,19 @@ class Parser:
             raise FedtfError("one_hot needs classes, and these labels are for regression.")
         if self.augment and len(schema.shape) not in (2, 3):
             raise FedtfError(f"augment needs images, and these rows have the shape {schema.shape}.")
+        by_channel = self.normalize in ("dataset", *BY_CLIENT)
+        if _has_channels_first(schema.shape) and (self.augment or by_channel):
+            raise FedtfError(
+                f"These images have the shape {schema.shape}, and the parser needs their channels "
+                "last. Convert np.moveaxis(x, 1, -1)."
+            )
         if isinstance(self.normalize, tuple):
             _check_statistics(schema, *self.normalize)
+
+
+def _has_channels_first(shape: tuple[int, ...]) -> bool:
+    """As PyTorch keeps images."""
+    return len(shape) == 3 and shape[0] in (1, 3) and shape[1] == shape[2] > 4
 
 
 def _check_statistics(schema: Schema, mean: tuple[float, ...], std: tuple[float, ...]) -> None:

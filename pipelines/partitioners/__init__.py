@@ -38,7 +38,9 @@ def parse(spec: object) -> Partitioner | Owners:
         return spec
     if callable(function := getattr(spec, "assign", spec)):
         return drawn.Function(function)
-    name, _, text = str(spec).partition(":")
+    if not isinstance(spec, str):
+        raise FedtfError('partition takes a text or a function. For owners, use "file:path=FILE".')
+    name, _, text = spec.partition(":")
     name = name.strip().lower()
     if name not in PARTITIONERS:
         raise unknown("partitioner", name, PARTITIONERS)

@@ -23,6 +23,7 @@ def from_python(arrays: Mapping[str, Any], request: Request) -> Source:
             raise unknown("split", split, SPLITS)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise FedtfError(f"{split!r} must be a pair of arrays, (x, y).")
+        _check_label_is_apart(*pair)
     headers = {tuple(map(str, x.columns)) for x, _ in arrays.values() if hasattr(x, "columns")}
     if len(headers) > 1:
         raise FedtfError("The splits' data frames must have the same columns, in the same order.")
@@ -89,6 +90,14 @@ def _as_array(given: Any, name: str) -> np.ndarray:
 
 def _is_absent(cell: object) -> bool:
     return cell is None or (not isinstance(cell, str) and str(cell) in PRINTED_NA)
+
+
+def _check_label_is_apart(x: Any, y: Any) -> None:
+    """pandas keeps a column's name, so one that is both a feature and the label shows."""
+    names = list(getattr(y, "columns", [getattr(y, "name", None)]))
+    for name in (name for name in getattr(x, "columns", ()) if name in names):
+        if np.array_equal(np.ravel(x[name]).astype(str), np.ravel(y).astype(str)):
+            raise FedtfError(f"The label {name!r} is also a column of x. Drop it from x.")
 
 
 def _check_exact(frame: Any, values: np.ndarray) -> None:

@@ -93,6 +93,11 @@ def schema_of(blocks: Sequence[Scanned], source: Source, values: Values, pool: P
             f"Rows have the shape {shape}, but {other.shape} in the {other.split} split."
         )
     types = [np.dtype(block.dtype) for block in blocks]
+    if len(shape) > 1 and np.dtype("uint8") in types and any(t.kind == "f" for t in types):
+        raise FedtfError(
+            "The images are uint8 in one split and floats in another, so one may be scaled "
+            "already. Give them all in one type."
+        )
     known = {"shape": shape, **source.schema, "class_names": pool.class_names}
     if blocks[0].categories:
         known["categories"] = _categories(blocks, source, values)

@@ -197,3 +197,9 @@ def test_features_of_cifar_are_pytorchs_and_beat_pixels_by_20_points(pretrained,
         scores.append(LogisticRegression(C=0.003, max_iter=500).fit(*train).score(*test))
     print(scores)
     assert scores[1] > scores[0] + 0.2
+
+
+def test_one_image_is_not_taken_for_a_batch_of_grey_ones(tmp_path):
+    torchvision_file(tmp_path / "w.safetensors")
+    with pytest.raises(FedtfError, match="takes a batch"):
+        VGG16(tmp_path / "w.safetensors")(np.zeros((32, 32, 3)))

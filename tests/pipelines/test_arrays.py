@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from fedtf import FedtfError
 from fedtf.pipelines.job.runners import Runner
-from support import contents, stored
+from support import contents, images, stored
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,20 @@ def test_a_data_frames_identifiers_are_not_rounded_into_each_other(convert):
         convert({"train": (frame, [0, 1])})
     frame["site"] = np.arange(2)
     assert stored(convert({"train": (frame, [0, 1])})).x.tolist() == [[0.5, 0], [1e20, 1]]
+
+
+def test_a_label_left_among_a_data_frames_columns_is_refused(convert):
+    frame = Frame(dose=np.array([0.5, 2]), sick=np.arange(2))
+    with pytest.raises(FedtfError, match="'sick' is also a column"):
+        convert({"train": (frame, Frame(sick=frame["sick"]))})
+    # pandas also names a label after the column that it was computed from.
+    assert stored(convert({"train": (frame, Frame(sick=1 - frame["sick"]))})).y.tolist() == [1, 0]
+
+
+def test_images_scaled_in_only_one_split_are_refused(convert):
+    x, y = images(4)
+    with pytest.raises(FedtfError, match="uint8 in one split and floats in another"):
+        convert({"train": (x / 255, y), "test": (x, y)})
 
 
 @settings(max_examples=15, suppress_health_check=list(HealthCheck))

@@ -187,3 +187,12 @@ def test_a_switch_takes_only_true_or_false():
         fedtf.Augment(flip="vertical")
     with pytest.raises(FedtfError, match="one_hot takes True or False"):
         Parser(one_hot=12)
+
+
+@pytest.mark.parametrize("options", [{"augment": Augment(flip=True)}, {"normalize": "dataset"}])
+def test_channels_first_is_refused_where_it_would_mix_them_up(tmp_path, options):
+    x = np.zeros((2, 3, 8, 8), np.uint8)
+    path = write_dataset(tmp_path / "d", {"train": (x, np.arange(2), [2])})
+    assert len(fedtf.load(path, parser=Parser(normalize="unit"))) == 2
+    with pytest.raises(FedtfError, match="channels last"):
+        fedtf.load(path, parser=Parser(**options))
