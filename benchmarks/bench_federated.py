@@ -8,7 +8,18 @@ import tensorflow as tf
 
 import fedtf
 import generated
-from harness import PEER_PYTHON, ROOT, command, compare, peer_times, race, report, scratch, source
+from harness import (
+    PEER_PYTHON,
+    ROOT,
+    command,
+    compare,
+    peer_at_work,
+    peer_times,
+    race,
+    report,
+    scratch,
+    source,
+)
 from stock import AUTO, Stock, taking
 
 cpus = [tf.config.LogicalDeviceConfiguration()] * 4
@@ -59,8 +70,9 @@ compare(work, ours, {"the limit: one gather by hand": gather_by_hand}, target=0.
 command(
     PEER_PYTHON, ROOT / "benchmarks/peers/grouper.py", "convert", folder / "100", folder / "grouper"
 )()
+flower = {"Flower Datasets": peer_at_work("flower.py", "rounds")("100 rounds")}
+compare(work, ours, flower, target=30, limit=("one gather by hand", gather_by_hand), per=100)
 seconds = race({"": ours})[""] / 100
-report(work, seconds, "Flower Datasets", peer_times("flower.py", "round")["round"], 30)
 report(
     work,
     seconds,

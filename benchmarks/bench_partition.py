@@ -1,16 +1,20 @@
 """Planning a million rows: each row's client, and its place in the files."""
 
+import functools
+
 import numpy as np
 
 from fedtf.memory import keep_freed_blocks
 from fedtf.pipelines import partitioners
 from fedtf.pipelines.planning.plan import Recipe, plan
 from fedtf.pipelines.planning.pool import Pool
-from harness import peer_times, race, report, scratch
+from harness import compare, peer_at_work, scratch
 
 ROWS = 1_000_000
 owners = scratch() / "owners.npy"
 rng = np.random.default_rng(0)
+# One deals the rows, and one orders each client's.
+SHUFFLING = "two shuffles", lambda: (rng.permutation(ROWS), rng.permutation(ROWS))
 keep_freed_blocks()  # As the job does.
 
 for clients in (100, 10_000):
@@ -36,14 +40,15 @@ for clients in (100, 10_000):
         "column:name=site": "column",
         f"file:path={owners}": "column",
     }
-    theirs = peer_times("flower.py", "partition", clients)
+    flower = peer_at_work("flower.py", "partition", clients)
     for spec, kind in kinds.items():
         recipe = Recipe(partitioner=partitioners.parse(spec), clients=clients)
-        ours = race({"": lambda pool=pool, recipe=recipe: plan(pool, recipe)}, 3)[""]
-        report(
+        is_quick = kind in ("iid", "shards", "sizes")
+        compare(
             f"{spec.partition(':')[0]}, {clients:,} clients",
-            ours,
-            f"Flower's {kind}",
-            theirs[kind],
-            2,
+            functools.partial(plan, pool, recipe),
+            {f"Flower's {kind}": flower(kind)},
+            limit=SHUFFLING if is_quick else None,
+            repeats=7 if is_quick else 1,
+            warm=is_quick,
         )

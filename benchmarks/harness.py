@@ -108,6 +108,22 @@ def peer_times(script: str, *words: object) -> dict[str, float]:
     return json.loads(finished.stdout.splitlines()[-1])
 
 
+def peer_at_work(script: str, *words: object) -> Callable[[str], Work]:
+    """Starts a script of peers/ that does the work named by each line, and then prints a line."""
+    words = PEER_PYTHON, ROOT / "benchmarks" / "peers" / script, *words
+    peer = subprocess.Popen(list(map(str, words)), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    atexit.register(peer.communicate)
+
+    def work(name: str) -> None:
+        peer.stdin.write(f"{name}\n".encode())
+        peer.stdin.flush()
+        if not peer.stdout.readline():
+            raise RuntimeError(f"{script} stopped at {name}.")
+
+    work("nothing")  # Its start is not timed.
+    return lambda name: lambda: work(name)
+
+
 def scratch() -> Path:
     """A folder that is removed when the benchmark ends."""
     folder = tempfile.mkdtemp(prefix="fedtf-bench-")

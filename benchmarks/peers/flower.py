@@ -1,8 +1,7 @@
-"""Flower Datasets, on arrays in memory. Usage: round | partition CLIENTS"""
+"""Flower Datasets on arrays in memory, for `peer_at_work`. Usage: rounds | partition CLIENTS"""
 
-import json
+import functools
 import sys
-import time
 import warnings
 
 import datasets
@@ -12,25 +11,29 @@ from flwr_datasets import partitioner as flower
 
 warnings.simplefilter("ignore")
 datasets.disable_progress_bars()
-rng, times = np.random.default_rng(0), {}
+rng = np.random.default_rng(0)
 
-if sys.argv[1] == "round":
+
+def rounds():
     pixels = pa.FixedSizeListArray.from_arrays(rng.integers(256, size=60_000 * 784, dtype="B"), 784)
     partitioner = flower.IidPartitioner(100)
     partitioner.dataset = datasets.Dataset(
         pa.table({"x": pixels, "y": rng.integers(10, size=60_000)})
     )
     clients = [partitioner.load_partition(n).with_format("numpy") for n in range(100)]
-    taken = []
-    for _ in range(9):
-        start = time.perf_counter()
-        for client in rng.choice(100, 10, replace=False):
-            rows, order = clients[client][:], rng.permutation(600)
-            x = rows["x"][order].astype(np.float32).reshape(60, 10, 784) / 255, rows["y"][order]
-        taken.append(time.perf_counter() - start)
-    times["round"] = sorted(taken)[4]
-else:
-    count, rows = int(sys.argv[2]), 1_000_000
+
+    def batches(client):
+        rows, order = clients[client][:], rng.permutation(600)
+        return rows["x"][order].astype(np.float32).reshape(60, 10, 784) / 255, rows["y"][order]
+
+    def hundred():
+        for _ in range(100):
+            list(map(batches, rng.choice(100, 10, replace=False)))
+
+    return {"100 rounds": hundred}
+
+
+def partitions(count, rows=1_000_000):
     columns = {"y": rng.integers(10, size=rows), "age": rng.random(rows)}
     table = datasets.Dataset(pa.table(columns | {"site": rng.integers(count, size=rows)}))
     kinds = {
@@ -42,15 +45,19 @@ else:
         "feature": lambda: flower.ContinuousPartitioner(count, "age", 0.5),
         "column": lambda: flower.NaturalIdPartitioner("site"),
     }
-    for name, make in kinds.items():
-        taken = []
-        while len(taken) < 5 and sum(taken) < 2:
-            start = time.perf_counter()
-            partitioner = make()
-            # These two take the rows in order, so a random share needs a shuffle first.
-            partitioner.dataset = table.shuffle(0) if name in ("iid", "sizes") else table
-            # Flower plans when it is first asked. Only one client is loaded, in its favour.
-            partitioner.load_partition(0)
-            taken.append(time.perf_counter() - start)
-        times[name] = np.median(taken)
-print(json.dumps(times))
+
+    def plan(name):
+        partitioner = kinds[name]()
+        # These two take the rows in order, so a random share needs a shuffle first.
+        partitioner.dataset = table.shuffle(0) if name in ("iid", "sizes") else table
+        # Flower plans when it is first asked. Only one client is loaded, in its favour.
+        partitioner.load_partition(0)
+
+    return {name: functools.partial(plan, name) for name in kinds}
+
+
+works = rounds() if sys.argv[1] == "rounds" else partitions(int(sys.argv[2]))
+works["nothing"] = lambda: None
+for line in sys.stdin:
+    works[line.strip()]()
+    print(flush=True)
