@@ -42,3 +42,12 @@ def checked(result: Any, holds: tf.Tensor, message: str | tf.Tensor) -> Any:
 def widened(x: tf.Tensor) -> tf.Tensor:
     """At least float32."""
     return x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
+
+
+def known(name: str, value: Any) -> Any:
+    """Tensors as NumPy's values, for what is decided in Python."""
+    if isinstance(value, list | tuple):
+        return [known(name, part) for part in value]
+    if tf.is_symbolic_tensor(value):
+        raise FedtfError(f"{name} must be known in Python, not a tensor of a graph.")
+    return value.numpy() if hasattr(value, "numpy") else value

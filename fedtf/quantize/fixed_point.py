@@ -12,10 +12,10 @@ from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import all_of, is_long
 from fedtf.ops.fused import fused
-from fedtf.ops.nests import for_each, grouped, packed_like
+from fedtf.ops.nests import for_each, grouped, is_nest, packed_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import shaped_like
-from fedtf.ops.tensors import widened
+from fedtf.ops.tensors import as_tensor, widened
 
 # What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
 # passes it on, and it decodes to NaN.
@@ -165,6 +165,7 @@ class Quantizer:
         operands: _Operands = _STORED,
         refusal: str | None = None,
     ) -> Any:
+        nests = _with_scalars_spread(nests)
         groups, refusal = grouped(*nests), refusal or self._foreign
         arguments = [(len(nests), operands, kernel, self, *constants)] * len(groups)
         flat = for_each(
@@ -185,6 +186,20 @@ class FixedPoint(Quantizer):
     @property
     def largest(self) -> int:
         return 2**63 - 1
+
+
+def _with_scalars_spread(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    """One number beside a nest stands for that number at each of its places."""
+    nest = next(filter(is_nest, operands), None) if len(operands) > 1 else None
+    if nest is None:
+        return operands
+
+    def spread(operand: Any) -> Any:
+        if is_nest(operand) or (scalar := as_tensor(operand)).shape.rank != 0:
+            return operand
+        return tf.nest.map_structure(lambda leaf: None if leaf is None else scalar, nest)
+
+    return tuple(map(spread, operands))
 
 
 def _last_float(dtype: tf.DType, limit: int, is_drawn: bool) -> Any:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops.randomness import Seed
+from fedtf.ops.tensors import known
 from fedtf.reader import streams
 from fedtf.reader.parser import Parser
 from fedtf.reader.preprocessor import Preprocessor
@@ -88,9 +89,13 @@ class Data:
     def column_names(self) -> list[str] | None:
         return _listed(self._supply.schema.column_names)
 
-    @cached_property
+    @property
     def label_counts(self) -> np.ndarray:
         """`[clients, classes]`"""
+        return self._label_counts.copy()
+
+    @cached_property
+    def _label_counts(self) -> np.ndarray:
         split, view = self._supply.split, self._view
         counts = split.label_counts[view.members]
         # Only a client that the view cuts needs its labels read.
@@ -309,7 +314,7 @@ class Data:
     def _places(self, clients: Iterable[Any]) -> list[int]:
         if isinstance(clients, str | bytes) or not np.iterable(clients):
             raise FedtfError(f"Expected a list of clients, not {clients!r}.")
-        plain = (c.numpy() if tf.is_tensor(c) else c for c in clients)
+        plain = (known("A client", client) for client in clients)
         index = self._supply.stored.client_index
         return [index(c.decode() if isinstance(c, bytes) else c) for c in plain]
 

@@ -117,7 +117,7 @@ class View:
 
     def key(self, seed: object, purpose: str, client_starts: np.ndarray, first_client: int) -> int:
         """A random int64 for this seed and these rows, the same in a site's export."""
-        parts = np.ravel(np.array(seed.numpy() if hasattr(seed, "numpy") else seed, object))
+        parts = np.ravel(np.array(seed, object))
         numbers = [whole_number("seed", part, None) for part in parts.tolist()]
         held = self.take(np.flatnonzero(self.sizes))
         runs = [held.clients + first_client, held.starts - client_starts[held.clients], held.sizes]

@@ -343,3 +343,11 @@ def test_a_doubling_of_size_compiles_at_most_four_shapes(monkeypatch, least):
         encoded = FixedPoint(1).encode(tf.range(size, dtype=tf.float32))
         np.testing.assert_array_equal(encoded, 2 * np.arange(size))
     assert len(shapes) == 4
+
+
+def test_one_number_applies_to_each_tensor_of_a_nest():
+    field = Field()
+    update = field.encode({"w": tf.constant([1.0, -2.0]), "b": tf.constant([0.5]), "frozen": None})
+    for weighted in (field.mul(update, 3), tf.function(field.mul)(tf.constant(3), update)):
+        found = field.decode(weighted)
+        assert (found["w"].numpy().tolist(), found["b"], found["frozen"]) == ([3, -6], [1.5], None)

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
 import fedtf
+from fedtf import FedtfError
 from fedtf.reader.view import View
 from fedtf.records.dataset import offsets
 from support import images, rows_of, write_dataset
@@ -72,3 +74,16 @@ def test_clients_that_share_files_keep_their_own_rows_and_statistics(tmp_path, m
         np.testing.assert_allclose(
             own, (rows - rows.mean((0, 1, 2))) / rows.std((0, 1, 2)), atol=1e-5
         )
+
+
+def test_a_client_or_seed_from_a_graph_is_refused(small):
+    data = small.load()
+    for make in (data.client, lambda seed: data.stream(4, seed=(0, seed))):
+        with pytest.raises(FedtfError, match="must be known in Python"):
+            tf.function(make, autograph=False)(tf.constant(1))
+
+
+def test_changing_the_counts_does_not_change_the_view(small):
+    data = small.load()
+    data.label_counts[:] = 0
+    assert data.label_counts.sum() == 300
