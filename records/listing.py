@@ -53,12 +53,16 @@ def _matching(path: Path, store: Any, pattern: str) -> list[str]:
     if not files:
         return list(set().union(*inside.values()))
     for folder, names in inside.items():
-        if names and files.isdisjoint(names):
+        if files.isdisjoint(names) and _suffixes(names) & _suffixes(files):
             raise FedtfError(
-                f"{path} matches both files and the folder {folder}. Name the folder above to "
-                "read them all, or narrow the pattern."
+                f"{path} matches both files and the folder {folder}, which holds more. Name the "
+                "folder above to read them all, or narrow the pattern."
             )
     return list(files)
+
+
+def _suffixes(names: Iterable[str]) -> set[str]:
+    return {os.path.splitext(name)[1].lower() for name in names}
 
 
 def _local_files(folder: Path, walked: list[Path]) -> Iterator[Path]:

@@ -12,10 +12,12 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines import limits
 from fedtf.pipelines.columns import is_position, lookup
 from fedtf.pipelines.sources.text import TextFile
+from fedtf.records.missing import MISSING_NUMBER
 
 _SEPARATORS = "\t;|, "
 _PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)", re.I)
 _MOST_TITLE_ROWS = 30
+_TELLING_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,15 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
     first = _first_row([cells for _, cells in rows[:_MOST_TITLE_ROWS]], width, label)
     below = [cells for _, cells in rows[first + 1 :] if len(cells) == width]
     top = rows[first][1]
+    if separator == " " and top[0] == "#" and len(top) > width:
+        top = top[1:]  # As np.savetxt writes a header.
     has_header = not is_position(label) or _looks_like_header(top, below)
     if has_header:
+        if _starts_with_a_header(below) and below[0] != top:
+            raise FedtfError(
+                f"{text.file}, line {rows[first + 1][0] + 1}: this looks like a second header. "
+                "Remove one of the two."
+            )
         skip = rows[first][0] + 1 + sum(cell.count("\n") for cell in top)
     else:
         skip, below = rows[first][0], [top] * (len(top) == width) + below
@@ -136,6 +145,14 @@ def _looks_like_header(top: list[str], below: list[list[str]]) -> bool:
         return True  # What pandas writes for an array.
     recurs = any(cell and cell == above for cells in below for cell, above in zip(cells, top))
     return not _has_numbers(top) and not recurs
+
+
+def _starts_with_a_header(rows: list[list[str]]) -> bool:
+    """Among columns that are all text, nothing else would keep it from becoming a row."""
+    if len(rows) < _TELLING_ROWS or sum(cell not in MISSING_NUMBER for cell in rows[0]) < 2:
+        return False
+    stands_out = (_looks_like_header(rows[n], rows[:n] + rows[n + 1 :]) for n in range(10))
+    return next(stands_out) and not any(stands_out)
 
 
 def _decimal_mark(text: TextFile, separator: str, rows: list[list[str]], given: str | None) -> str:

@@ -290,3 +290,22 @@ def test_a_day_cannot_reach_the_test_split_by_another_spelling(convert, file):
         with pytest.raises(FedtfError, match="Save its dates in one spelling"):
             convert("csv", **options, letter_case=letter_case)
     assert len(stored(convert("csv", **options, letter_case="keep"), "test").y) == 1
+
+
+def test_a_second_header_above_text_is_not_a_row(convert, file):
+    rows = "".join(f"{'mf'[n % 2]},{'ab'[n % 3 > 0]},{'pn'[n % 2]}\n" for n in range(30))
+    source = file("t.csv", "Patient,,Result\nsex,city,y\n" + rows)
+    with pytest.raises(FedtfError, match="line 2: this looks like a second header"):
+        convert("csv", source=source, label="Result")
+    assert len(stored(convert("csv", source=source, label="y")).y) == 30
+    for first in ("?,?,?\n", "sex,city,y\n"):
+        source = file("t.csv", "sex,city,y\n" + first + rows)
+        assert len(stored(convert("csv", source=source, label="y", missing="drop")).y) == 30
+
+
+@pytest.mark.parametrize("label", ["y", -1])
+def test_the_header_of_savetxt_is_read(convert, file, label):
+    source = file("t.txt", "")
+    np.savetxt(source, [[1.5, 2, 0], [3.5, 4, 1], [5.5, 6, 0]], header="a b y")
+    found = stored(convert("csv", source=source, label=label))
+    assert (found.schema.column_names, found.y.tolist()) == (("a", "b"), [0, 1, 0])

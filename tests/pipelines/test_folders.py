@@ -67,7 +67,10 @@ def test_a_glob_of_folders_reads_them_but_does_not_skip_one_among_files(convert,
     file("site_c.csv", table(36))
     with pytest.raises(FedtfError, match=r"both files and the folder .*site_a"):
         convert("csv", source=source / "site_*")
-    assert len(stored(convert("csv", source=source / "site_b" / "**")).x) == 12
+    file("site_b/pictures/a.png", "")
+    file("site_b/pictures.csv", table(48))
+    assert len(stored(convert("csv", source=source / "site_b" / "**")).x) == 24
+    assert len(stored(convert("csv", source=source / "site_b" / "pic*")).x) == 12
 
 
 def test_a_folder_that_may_not_be_read_is_an_error(file, monkeypatch):
