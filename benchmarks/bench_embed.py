@@ -25,7 +25,7 @@ def embedding(engine, images):
 
 
 def multiplying(count):
-    """As many multiplications as fedtf makes, in the shape that a processor does quickest."""
+    """The multiplications, with Winograd's form from 128 channels on, as one quick product."""
     sides = (32, 32, 16, 16, 8, 8, 8, 4, 4, 4, 2, 2, 2)
     products = 0
     for side, into, out in zip(sides, (3, *WIDTHS), WIDTHS):

@@ -1,5 +1,6 @@
 """3×3 convolutions with padding, in the cheapest form for the map's size and the device."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ from keras import ops
 # Winograd's F(4, 3) evaluates polynomials at these points and at infinity (Lavin and Gray, 2016).
 _POINTS = np.array([0, 1, -1, 0.5, -2])
 _TILE, _NODES = 4, 6
-# With fewer channels, or a larger map, the transforms cost more than they save.
-_FEWEST_CHANNELS, _LARGEST_SIDE = 128, 16
+# Winograd's form must save this share of the products, to pay for its passes over memory.
+_LEAST_SAVING = 0.2
+
+Layers = list[tuple[Any, Any]]  # kernels and biases
 
 
 def prepared(kernel: Any, height: int, width: int, on_cpu: bool) -> Any:
@@ -19,47 +22,72 @@ def prepared(kernel: Any, height: int, width: int, on_cpu: bool) -> Any:
         # Five of the nine taps only meet padding, so one dense product does less.
         corners = [kernel[1 - i : 3 - i, 1 - j : 3 - j] for i in range(2) for j in range(2)]
         return ops.reshape(ops.concatenate(corners, -1), (4 * channels, -1))
-    tiles_fit = height % _TILE == width % _TILE == 0 and max(height, width) <= _LARGEST_SIDE
     # A GPU's library makes its own choice.
-    if on_cpu and tiles_fit and channels >= _FEWEST_CHANNELS:
+    if on_cpu and _winograd_pays(height, width, channels, filters):
         spread = np.kron(_evaluation(3), _evaluation(3)).astype(np.float32)
         nodes = ops.matmul(spread, ops.reshape(kernel, (9, -1)))
-        return ops.reshape(nodes, (_NODES, 1, _NODES, channels, filters))
+        return ops.reshape(nodes, (_NODES**2, channels, filters))
     return kernel
 
 
-def convolved(x: Any, kernel: Any) -> Any:
-    """`x` is `[batch, height, width, channels]`, and `kernel` is plain or `prepared` for it."""
-    if len(kernel.shape) == 2:
-        product = ops.matmul(ops.reshape(x, (-1, kernel.shape[0])), kernel)
-        return ops.reshape(product, (-1, 2, 2, kernel.shape[1] // 4))
-    if len(kernel.shape) == 5:
-        return _winograd(x, kernel)
-    return ops.conv(x, kernel, padding="same", data_format="channels_last")
+def convolved(x: Any, layers: Layers) -> Any:
+    """`x`, `[batch, height, width, channels]`, after each layer and its ReLU."""
+    for is_winograd, run in groupby(layers, lambda layer: len(layer[0].shape) == 3):
+        x = (_by_winograd if is_winograd else _directly)(x, list(run))
+    return x
 
 
-def _winograd(x: Any, kernel: Any) -> Any:
-    """A quarter of the multiplications."""
-    _, height, width, channels = x.shape
-    (down, up), (across, back) = _transforms(height), _transforms(width)
+def _directly(x: Any, layers: Layers) -> Any:
+    for kernel, bias in layers:
+        if len(kernel.shape) == 2:
+            product = ops.matmul(ops.reshape(x, (-1, kernel.shape[0])), kernel)
+            x = ops.reshape(product, (-1, 2, 2, kernel.shape[1] // 4))
+        else:
+            x = ops.conv(x, kernel, padding="same", data_format="channels_last")
+        x = ops.relu(x + bias)
+    return x
+
+
+def _winograd_pays(height: int, width: int, channels: int, filters: int) -> bool:
+    for_a_pixel = (
+        (channels * filters + height * width * (channels + filters)) * _NODES**2 / _TILE**2
+    )
+    is_cheaper = for_a_pixel < (1 - _LEAST_SAVING) * 9 * channels * filters
+    return is_cheaper and height % _TILE == width % _TILE == 0
+
+
+def _by_winograd(x: Any, layers: Layers) -> Any:
+    """A quarter of the multiplications, between two products that transform whole maps."""
+    _, height, width, _ = x.shape
+    into, back = _transforms(height, width)
     x = ops.transpose(x, (1, 2, 0, 3))
-    x = ops.matmul(down, ops.reshape(x, (height, -1)))
-    x = ops.matmul(across, ops.reshape(x, (len(down), width, -1)))
-    x = ops.matmul(ops.reshape(x, (_NODES, height // _TILE, _NODES, -1, channels)), kernel)
-    x = ops.matmul(back, ops.reshape(x, (len(down), len(across), -1)))
-    x = ops.matmul(up, ops.reshape(x, (len(down), -1)))
-    return ops.transpose(ops.reshape(x, (height, width, -1, kernel.shape[-1])), (2, 0, 1, 3))
+    for kernel, bias in layers:
+        nodes, channels, filters = kernel.shape
+        x = ops.matmul(into, ops.reshape(x, (height * width, -1)))
+        x = ops.matmul(ops.reshape(x, (nodes, -1, channels)), kernel)
+        x = ops.matmul(back, ops.reshape(x, (len(into), -1)))
+        x = ops.relu(ops.reshape(x, (height, width, -1, filters)) + bias)
+    return ops.transpose(x, (2, 0, 1, 3))
 
 
 def _evaluation(terms: int) -> np.ndarray:
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-def _transforms(side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Along one axis: from the map to each node of each tile, padding included, and back."""
-    tiles, into = side // _TILE, np.linalg.inv(_evaluation(_NODES)).T
-    forward, back = np.zeros((_NODES, tiles, side + 2)), np.zeros((side, _NODES, tiles))
+def _transforms(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """From a map's pixels to each node of each tile, and back."""
+    into, back = (
+        np.einsum("ath,buw->abtuhw", *pair).reshape(-1, height * width)
+        for pair in zip(_along(height), _along(width))
+    )
+    return into.astype(np.float32), back.T.astype(np.float32, order="C")
+
+
+def _along(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """`[nodes, tiles, side]` for each of the two transforms along one axis, padding included."""
+    tiles, interpolation = side // _TILE, np.linalg.inv(_evaluation(_NODES)).T
+    into, back = np.zeros((_NODES, tiles, side + 2)), np.zeros((_NODES, tiles, side))
     for tile, start in enumerate(range(0, side, _TILE)):
-        forward[:, tile, start : start + _NODES] = into
-        back[start : start + _TILE, :, tile] = _evaluation(_TILE).T
-    return forward[..., 1:-1].reshape(-1, side).astype("f"), back.reshape(side, -1).astype("f")
+        into[:, tile, start : start + _NODES] = interpolation
+        back[:, tile, start : start + _TILE] = _evaluation(_TILE)
+    return into[..., 1:-1], back

@@ -9,7 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from fedtf.embedding.vgg16 import VGG16, Layers, resized
+from fedtf.embedding.convolution import Layers
+from fedtf.embedding.vgg16 import VGG16, resized
 from fedtf.errors import FedtfError
 from fedtf.threads import ahead
 

@@ -1,6 +1,7 @@
 """VGG16's convolutions (Simonyan and Zisserman, 2015) as a frozen Keras model of raw pixels."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import keras
@@ -8,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from fedtf.embedding import weights as sources
-from fedtf.embedding.convolution import convolved, prepared
+from fedtf.embedding.convolution import Layers, convolved, prepared
 from fedtf.errors import FedtfError, unknown
 
 # Each precision, and the type that it computes in.
@@ -20,8 +21,6 @@ PRECISIONS = {
 }
 SMALLEST = 32  # Five poolings leave nothing of less.
 _POOLED_AFTER = (1, 3, 6, 9, 12)
-
-Layers = list[tuple[Any, Any]]  # kernels and biases
 
 
 @keras.saving.register_keras_serializable(package="fedtf")
@@ -84,10 +83,10 @@ class VGG16(keras.Model):
             x = (x - shift[:, None, None]) / divisor[:, None, None] * np.ones(3, np.float32)
 
         x = ops.cast(x, PRECISIONS[self.precision])
-        for layer, (kernel, bias) in enumerate(layers or self.layers_for(height, width)):
-            x = ops.relu(convolved(x, kernel) + bias)
-            if layer in _POOLED_AFTER:
-                x = ops.max_pool(x, 2, 2, data_format="channels_last")
+        layers = layers or self.layers_for(height, width)
+        for before, last in pairwise((-1, *_POOLED_AFTER)):
+            x = convolved(x, layers[before + 1 : last + 1])
+            x = ops.max_pool(x, 2, 2, data_format="channels_last")
         down, across = (_averaging(side, pool) for side in x.shape[1:3])
         x = ops.cast(x, "float32")
         if (*x.shape[1:3], pool) != (1, 1, 1):

@@ -103,10 +103,14 @@ def test_weights_are_never_random_or_run_by_accident(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("shape", [(2, 2), (4, 4), (8, 4), (16, 12)])
 def test_the_quicker_convolutions_are_convolutions(shape):
-    x, kernel = (np.float32(RNG.normal(size=s)) for s in ((2, *shape, 128), (3, 3, 128, 5)))
-    quicker = prepared(kernel, *shape, on_cpu=True)
-    assert len(quicker.shape) != 4
-    close(convolved(x, quicker), tf.nn.conv2d(x, kernel, 1, "SAME"), 2e-5)
+    shapes = (2, *shape, 192), (3, 3, 192, 256), (256,), (3, 3, 256, 192), (192,)
+    x, *weights = (np.float32(RNG.normal(size=s)) for s in shapes)
+    expected, layers = x, []
+    for kernel, bias in (weights[:2], weights[2:]):
+        expected = tf.nn.relu(tf.nn.conv2d(expected, kernel / 40, 1, "SAME") + bias)
+        layers.append((prepared(kernel / 40, *shape, on_cpu=True), bias))
+    assert all(len(kernel.shape) != 4 for kernel, _ in layers)
+    close(convolved(x, layers), expected, 2e-5)
 
 
 def test_it_is_a_frozen_layer_of_a_model_that_trains_and_saves(tiny, tmp_path):
