@@ -39,6 +39,10 @@ def is_remote(path: Path) -> bool:
     return "://" in str(path)
 
 
+def is_pipe(path: Path) -> bool:
+    return not is_remote(path) and path.is_fifo()
+
+
 def size_of(path: Path) -> int:
     return path.stat().st_size
 

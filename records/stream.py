@@ -1,9 +1,10 @@
 """Reads anyone's TFRecord file in bounded memory, checking both CRCs of every record."""
 
-import io
 import struct
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +13,7 @@ from google_crc32c import value as crc32c
 from isal import isal_zlib
 
 from fedtf.errors import FedtfError
+from fedtf.records import storage
 from fedtf.records.framing import FOOTER_BYTES, HEADER_BYTES, header, masked
 
 LARGEST_RECORD = 2**30
@@ -24,6 +26,12 @@ _length_at = struct.Struct("<Q").unpack_from
 class RecordFile:
     path: Path
     compression: str | None = None  # "gzip" or "zlib", known once reading has begun
+    bytes_read: int = 0
+
+    @cached_property
+    def size(self) -> int | None:
+        """None for a pipe."""
+        return None if storage.is_pipe(self.path) else storage.size_of(self.path)
 
     def __iter__(self) -> Iterator[bytes]:
         for payloads in self.batches():
@@ -32,15 +40,24 @@ class RecordFile:
     def batches(self, advance: Callable[[int], object] = int) -> Iterator[list[bytes]]:
         """Lists of sound payloads, up to the first damage. `advance` hears of bytes read."""
         with self.path.open("rb") as file:
-            start = file.read(HEADER_BYTES)
-            size = file.seek(0, io.SEEK_END)
-            file.seek(0)
-            self.compression = _compression(start)
-            chunks = _chunks(file, advance)
+            chunks = self._chunks(file, advance)
+            start = next(chunks, b"")
+            if not start and self.size is None:
+                raise FedtfError(f"{self.path} gave nothing. Did the command before it fail?")
+            self.compression = _compression(start[:HEADER_BYTES])
+            chunks = chain([start], chunks)
             if self.compression:
                 yield from self._split(_inflated(chunks), None)
             else:
-                yield from self._split(chunks, size)
+                yield from self._split(chunks, self.size)
+
+    def _chunks(self, file: BinaryIO, advance: Callable[[int], object]) -> Iterator[bytes]:
+        self.bytes_read, size = 0, 2**16  # The first is small, since `head` wants little.
+        while chunk := file.read(size):
+            self.bytes_read += len(chunk)
+            advance(len(chunk))
+            yield chunk
+            size = _CHUNK
 
     def _split(self, chunks: Iterator[bytes], size: int | None) -> Iterator[list[bytes]]:
         records = offset = held = 0
@@ -119,14 +136,6 @@ def _compression(start: bytes) -> str | None:
         return "gzip"
     is_zlib = len(start) > 1 and start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0
     return "zlib" if is_zlib else None
-
-
-def _chunks(file: BinaryIO, advance: Callable[[int], object]) -> Generator[bytes]:
-    size = 2**16  # The first is small, since `head` wants little.
-    while chunk := file.read(size):
-        advance(len(chunk))
-        yield chunk
-        size = _CHUNK
 
 
 def _inflated(chunks: Iterator[bytes]) -> Generator[bytes]:

@@ -13,7 +13,7 @@ CLIENT_HELP = "its id or name, or id:I or name:NAME where it could be either"
 
 def add_paths(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", metavar="PATH", nargs="+", help="a dataset, or TFRecord files, folders or globs"
+        "paths", metavar="PATH", nargs="+", help="a dataset, or TFRecord files, folders, globs or -"
     )
 
 

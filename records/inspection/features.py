@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedtf.errors import FedtfError
-from fedtf.records import example, storage
+from fedtf.records import example
 from fedtf.records.dataset import StoredDataset
 from fedtf.records.framing import FOOTER_BYTES, HEADER_BYTES
 from fedtf.records.schema import Rows
@@ -152,15 +152,14 @@ def _feature(known: dict[bytes, _Feature], key: bytes) -> _Feature:
 def of_files(files: list[RecordFile], sample: int | None = None) -> dict[str, Any]:
     """Counts every record, and surveys the first `sample` or all of them."""
     survey, records = Survey(), 0
-    size = sum(storage.size_of(file.path) for file in files)
-    with progress("Inspect", size, "B") as bar:
+    with progress("Inspect", sum(file.size or 0 for file in files), "B") as bar:
         for file in files:
             for payloads in file.batches(bar.update):
                 survey.add_all(payloads if sample is None else payloads[: max(sample - records, 0)])
                 records += len(payloads)
     return {
         "records": records,
-        "bytes": size,
+        "bytes": sum(file.bytes_read for file in files),
         "files": len(files),
         "compression": sorted({file.compression or "none" for file in files}),
         "kinds": dict(survey.kinds),

@@ -25,7 +25,9 @@ def open_target(locations: Sequence[str]) -> StoredDataset | list[RecordFile]:
 
 
 def open_targets(locations: Sequence[str]) -> tuple[list[StoredDataset], list[RecordFile]]:
-    paths = list(dict.fromkeys(map(storage.as_path, locations)))
+    paths = list(
+        dict.fromkeys(storage.as_path("/dev/stdin" if at == "-" else at) for at in locations)
+    )
     datasets = {path: StoredDataset(path) for path in paths if _is_dataset(path)}
     files = [file for path in paths if path not in datasets for file in _record_files(path)]
     return list(datasets.values()), list(map(RecordFile, dict.fromkeys(files)))
@@ -41,7 +43,7 @@ def _is_dataset(path: Path) -> bool:
 def _record_files(path: Path) -> list[Path]:
     from fedtf.records.listing import files_at  # Slow to import, and datasets do not need it.
 
-    files = list(map(storage.as_path, files_at(path)))
+    files = [path] if storage.is_pipe(path) else list(map(storage.as_path, files_at(path)))
     if not path.is_dir():
         return files
     files = [file for file in files if not re.search(_OTHER_FILES, file.name, re.I)] or files

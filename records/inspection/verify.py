@@ -36,7 +36,7 @@ def verify(datasets: list[StoredDataset], files: list[RecordFile]) -> Verdict:
 
 def _verify_files(files: list[RecordFile]) -> Verdict:
     verdict = Verdict(len(files))
-    with progress("Verify", sum(storage.size_of(file.path) for file in files), "B") as bar:
+    with progress("Verify", sum(file.size or 0 for file in files), "B") as bar:
         for file in files:
             try:
                 verdict.records += sum(map(len, file.batches(bar.update)))

@@ -1,7 +1,10 @@
 """Which files and which client a command's arguments mean."""
 
+import gzip
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 import tensorflow as tf
@@ -51,9 +54,25 @@ def test_verify_notices_a_lost_shard_but_not_one_left_out(tmp_path, files, cli):
         assert "d-*-of-3.tfr: only 2 of these 3" in cli("verify", path).out
 
 
-def test_a_pipe_is_named_as_one(tmp_path, cli):
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_standard_input_is_read_and_checked(files, pack):
+    content = pack(b"".join(path.read_bytes() for path in files("a b")))
+
+    def piped(content, *words):
+        command = [sys.executable, "-m", "fedtf", *words, "-"]
+        return subprocess.run(command, input=content, capture_output=True).stdout.decode()
+
+    report = json.loads(piped(content, "inspect", "--json"))
+    assert (report["records"], report["bytes"]) == (2, len(content))
+    assert piped(content, "head", "--json").count("\n") == 2
+    assert "cut" in piped(content[:-3], "verify")
+    assert "gave nothing" in piped(b"", "verify")
+
+
+def test_a_source_may_not_be_a_pipe(tmp_path, cli):
     os.mkfifo(tmp_path / "pipe")
-    assert "is a pipe" in cli("head", tmp_path / "pipe").err
+    refused = cli("convert", "csv", "--source", tmp_path / "pipe", "--out", tmp_path / "d")
+    assert "is a pipe" in refused.err
 
 
 @pytest.mark.parametrize(
