@@ -12,8 +12,8 @@ from fedtf.ops.shapes import dimensions, trimmed
 
 _LONG_ROW = 2**17
 _BLOCK = 8
-# `tf.math.top_k` is one op, but its heap is slow for a larger k.
-_FEW_KEPT = 128
+# `tf.math.top_k` is one op, but its heap is slow for a larger k or a longer row.
+_FEW_KEPT, _SHORT_ROW = 128, 2**13
 
 # How many to keep of a row of a given size. A padded row needs room for more.
 Count = Callable[[Any], Any]
@@ -32,7 +32,7 @@ def largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
         return tf.reshape(_for_each_row(of_long, rows, tf.int32), [*leading, k])
     magnitudes = magnitudes_of(rows)
     can_key = magnitudes.dtype == tf.int32 and rows.shape.num_elements()
-    if can_key and k > _FEW_KEPT and not is_under_xla():
+    if can_key and (k > _FEW_KEPT or size > _SHORT_ROW) and not is_under_xla():
         return _largest_by_blocks(magnitudes, k)
     return tf.math.top_k(magnitudes, k, sorted=False).indices
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -173,7 +173,9 @@ def test_top_k_keeps_the_first_of_equal_magnitudes(values, k):
 
 
 @given(st.integers(129, 300), st.sampled_from([1, 2, 16, 40]), st.integers(0, 7), st.integers(0, 9))
-def test_top_k_of_hundreds_is_exact_among_ties_and_zeros(k, ratio, spare, spread):
+@example(k=1, ratio=9000, spare=3, spread=0)
+@example(k=50, ratio=200, spare=0, spread=9)
+def test_top_k_of_thousands_is_exact_among_ties_and_zeros(k, ratio, spare, spread):
     x = np.round(normal(2, k * ratio + spare).numpy() * spread**2 / 8)
     x[0, [3, -1]] = -np.inf, np.nan
     order = np.argsort(-np.nan_to_num(np.abs(x), nan=np.inf), kind="stable")
