@@ -111,7 +111,8 @@ def peer_times(script: str, *words: object) -> dict[str, float]:
 def peer_at_work(script: str, *words: object) -> Callable[[str], Work]:
     """Starts a script of peers/ that does the work named by each line, and then prints a line."""
     words = PEER_PYTHON, ROOT / "benchmarks" / "peers" / script, *words
-    peer = subprocess.Popen(list(map(str, words)), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    peer = subprocess.Popen(list(map(str, words)), **pipes, env={**os.environ, "TQDM_DISABLE": "1"})
     atexit.register(peer.communicate)
 
     def work(name: str) -> None:

@@ -55,7 +55,7 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
     """`argsort`, in linear time for the small integers that labels and clients are."""
     if keys.dtype.kind == "f" or not len(keys) or keys.min() < 0 or keys.max() >= 2**32:
         return np.argsort(keys, kind="stable")
-    order = np.argsort(keys.astype(np.uint16), kind="stable")
+    order = np.argsort(keys if keys.itemsize == 1 else keys.astype(np.uint16), kind="stable")
     if keys.max() >= 2**16:
         order = order[np.argsort((keys[order] >> 16).astype(np.uint16), kind="stable")]
     return order
@@ -63,8 +63,15 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
 
 def sorted_at_random(keys: np.ndarray, rng: Generator) -> np.ndarray:
     """The rows in order of their keys, and in random order where those are equal."""
-    shuffled = rng.permutation(len(keys))
-    return shuffled[stable_order(keys[shuffled])]
+    shuffled = rng.permutation(narrow(np.arange(len(keys))))
+    return shuffled[stable_order(narrow(keys)[shuffled])].astype(np.intp)
+
+
+def narrow(numbers: np.ndarray) -> np.ndarray:
+    """In the smallest type, since reading them at random waits on the processor's caches."""
+    if numbers.dtype.kind == "f" or numbers.min(initial=0) < 0:
+        return numbers
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)), copy=False)
 
 
 def scattered(order: np.ndarray, owners_in_order: np.ndarray) -> np.ndarray:

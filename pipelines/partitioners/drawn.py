@@ -13,6 +13,7 @@ from fedtf.pipelines.partitioners.base import (
     deal,
     equal_sizes,
     label_counts,
+    narrow,
     nearest_owners,
     positive,
     runs,
@@ -29,7 +30,7 @@ class Iid(Partitioner):
     even = True
 
     def assign(self, labels: np.ndarray, clients: int, rng: Generator) -> np.ndarray:
-        return rng.permutation(runs(equal_sizes(len(labels), clients)))
+        return rng.permutation(narrow(runs(equal_sizes(len(labels), clients))))
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,9 @@ def plan(pool: Pool, recipe: Recipe) -> Plan:
         owners = clients[rows]
         # Training rows are stored shuffled, so that any file of a client is a fair sample of it.
         order = base.sorted_at_random(owners, rng) if index == TRAIN else base.stable_order(owners)
-        positions[rows[order]] = np.arange(placed, placed + len(rows))
+        positions[order if len(rows) == len(splits) else rows[order]] = np.arange(
+            placed, placed + len(rows)
+        )
         placed += len(rows)
         sizes[name] = np.bincount(owners, minlength=count)
         label_counts[name] = (
