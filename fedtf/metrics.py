@@ -26,12 +26,16 @@ def count_correct(outputs: Any, labels: Any, threshold: float = 0.5, mask: Any =
     given = [as_tensor(part) for part in (outputs, labels, threshold, mask) if part is not None]
     if not given[0].dtype.is_floating:
         raise FedtfError("count_correct takes float outputs. Decode field values first.")
-    return replayed(_counted, (), given)
+    count, *is_binary = replayed(_counted, (), given)
+    for holds in is_binary:
+        count = checked(count, holds, "A single column of outputs needs labels of 0 and 1.")
+    return count
 
 
 def _counted(
     outputs: tf.Tensor, labels: tf.Tensor, threshold: tf.Tensor, mask: tf.Tensor | None = None
-) -> tf.Tensor:
+) -> list[tf.Tensor]:
+    """The count and, for a single column, whether the labels are 0 and 1."""
     if outputs.shape.rank < max(2, labels.shape.rank):
         outputs = outputs[..., None]
     if mask is not None and mask.shape.rank >= outputs.shape.rank and mask.shape[-1] == 1:
@@ -47,15 +51,15 @@ def _counted(
     if mask is not None and not mask.shape.is_compatible_with(labels.shape):
         raise FedtfError(f"A mask of the shape {mask.shape} does not fit labels of {labels.shape}.")
     labels, counts = tf.cast(labels, tf.float64), True if mask is None else tf.cast(mask, tf.bool)
+    is_binary = []
     if outputs.shape[-1] == 1:
-        is_binary = ~tf.reduce_any((labels != 0) & (labels != 1) & counts)
-        labels = checked(labels, is_binary, "A single column of outputs needs labels of 0 and 1.")
+        is_binary.append(~tf.reduce_any((labels != 0) & (labels != 1) & counts))
         above = tf.cast(outputs[..., 0] > tf.cast(threshold, outputs.dtype), tf.int32)
         predicted = tf.where(tf.math.is_nan(outputs[..., 0]), -1, above)
     else:
         predicted = _argmax(outputs)
     right = (tf.cast(predicted, tf.float64) == labels) & (predicted >= 0)
-    return tf.math.count_nonzero(right if mask is None else right & counts)
+    return [tf.math.count_nonzero(right if mask is None else right & counts), *is_binary]
 
 
 def _classes(one_hot: tf.Tensor) -> tf.Tensor:

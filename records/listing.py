@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import fsspec
 
@@ -16,8 +15,7 @@ from fedtf.records import storage
 def files_at(location: storage.Location) -> list[str]:
     """In natural order, and without hidden files unless they are named."""
     path = storage.as_path(location)
-    store, pattern = fsspec.url_to_fs(str(path))
-    store.invalidate_cache()
+    fsspec.url_to_fs(str(path))[0].invalidate_cache()
     if path.is_file():
         return [str(path)]
     if path.is_dir():
@@ -25,7 +23,7 @@ def files_at(location: storage.Location) -> list[str]:
     elif path.exists():
         raise FedtfError(f"{path} is a pipe or a device. Save its content as a file.")
     else:
-        names = _matching(path, store, pattern)
+        names = _files_matching(path)
     if not names:
         raise FedtfError(f"{path} {'is empty' if path.is_dir() else 'does not exist'}.")
     return in_natural_order(names)
@@ -40,15 +38,21 @@ def _files_in(folder: Path) -> list[str]:
     return [str(folder / name) for name in names if not is_hidden(name)]
 
 
-def _matching(path: Path, store: Any, pattern: str) -> list[str]:
-    """A glob's files, or those of its folders."""
+def matches(path: Path) -> dict[str, bool]:
+    """What a glob names, and whether each is a file."""
+    store, pattern = fsspec.url_to_fs(str(path))
     if storage.is_remote(path):
         is_file = {store.unstrip_protocol(n): store.isfile(n) for n in store.glob(pattern)}
     else:  # fsspec's own glob would not follow links.
         is_file = {name: _is_file(name) for name in glob.glob(pattern, recursive=True)}
-    shown = [name for name in is_file if _hidden_parts(name) <= _hidden_parts(pattern)]
-    files = {name for name in shown if is_file[name]}
-    folders = (storage.as_path(name) for name in sorted(set(shown) - files))
+    return {n: is_file[n] for n in is_file if _hidden_parts(n) <= _hidden_parts(pattern)}
+
+
+def _files_matching(path: Path) -> list[str]:
+    """A glob's files, or those of its folders."""
+    is_file = matches(path)
+    files = {name for name in is_file if is_file[name]}
+    folders = (storage.as_path(name) for name in sorted(set(is_file) - files))
     inside = {folder: _files_in(folder) for folder in folders if folder.is_dir()}
     if not files:
         return list(set().union(*inside.values()))

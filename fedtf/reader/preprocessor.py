@@ -49,7 +49,7 @@ class Preprocessor(tf.Module):
         if isinstance(rows, Mapping) or is_frame:
             if not schema.column_names:
                 raise FedtfError("These rows have no named columns. Pass an array.")
-            by_name = {str(name): name for name in rows}
+            by_name = {str(name): name for name in (rows.columns if is_frame else rows)}
             for absent in (name for name in schema.column_names if name not in by_name):
                 raise FedtfError(f"The column {absent!r} is missing.")
             columns = {name: as_column(rows[by_name[name]]) for name in schema.column_names}

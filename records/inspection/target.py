@@ -19,18 +19,29 @@ _RECORD_FILES = r"tfrec|\.tfr\b|\.record|\d-of-\d|^part-"
 def open_target(locations: Sequence[str]) -> StoredDataset | list[RecordFile]:
     """One dataset, or any number of files."""
     datasets, files = open_targets(locations)
-    if datasets and len(locations) > 1:
+    if datasets and (files or len(datasets) > 1):
         raise FedtfError(f"{datasets[0].folder} is a dataset. Give it by itself.")
     return datasets[0] if datasets else files
 
 
 def open_targets(locations: Sequence[str]) -> tuple[list[StoredDataset], list[RecordFile]]:
-    paths = list(
-        dict.fromkeys(storage.as_path("/dev/stdin" if at == "-" else at) for at in locations)
-    )
+    given = (storage.as_path("/dev/stdin" if at == "-" else at) for at in locations)
+    paths = list(dict.fromkeys(path for pattern in given for path in _expanded(pattern)))
     datasets = {path: StoredDataset(path) for path in paths if _is_dataset(path)}
     files = [file for path in paths if path not in datasets for file in _record_files(path)]
     return list(datasets.values()), list(map(RecordFile, dict.fromkeys(files)))
+
+
+def _expanded(path: Path) -> list[Path]:
+    """A quoted glob of datasets means what it would if the shell had expanded it."""
+    if path.exists():
+        return [path]
+    from fedtf.records.listing import in_natural_order, matches  # See `_record_files`.
+
+    is_file = matches(path)
+    found = {name: storage.as_path(name) for name in in_natural_order(is_file)}
+    has_datasets = any(_is_dataset(found[name]) for name in found if not is_file[name])
+    return list(found.values()) if has_datasets and "**" not in str(path) else [path]
 
 
 def _is_dataset(path: Path) -> bool:

@@ -118,6 +118,14 @@ def test_a_length_of_gigabytes_is_refused(tmp_path, cli):
     ] == [True] * 3
 
 
+def test_a_quoted_glob_names_datasets_as_the_shell_would(dataset, cli):
+    pattern = dataset.parent / "*"
+    assert cli("inspect", pattern).out == cli("inspect", dataset).out
+    shutil.copytree(dataset, dataset.with_name("e"))
+    assert cli("verify", pattern).out == "OK: 92 records in 6 files\n"
+    assert "Give it by itself" in cli("inspect", pattern).err
+
+
 def test_verify_lists_all_that_is_wrong_with_a_dataset(dataset, cli):
     assert cli("verify", dataset).out == "OK: 46 records in 3 files\n"
     test, first, second = sorted(dataset.glob("*tfrecord*"))

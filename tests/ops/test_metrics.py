@@ -41,5 +41,6 @@ def test_many_rows_agree_with_numpy():
 def test_labels_that_name_no_class_are_not_counted_as_one():
     assert count_correct([[0.9, 0.1], [0.9, 0.1]], [[1, 0], [0, 0]]) == 1
     assert count_correct([0.9, 0.2], [1, -1], mask=[True, False]) == 1
-    with pytest.raises(FedtfError, match="labels of 0 and 1"):
-        count_correct([0.9, 0.2], [1, -1])
+    for _ in range(5):  # Calls that recur take another route.
+        with pytest.raises(FedtfError, match="labels of 0 and 1"):
+            count_correct([0.9, 0.2], [1, -1])
