@@ -96,8 +96,13 @@ def by_feature(payloads: list[bytes]) -> dict[bytes, list[bytes]] | None:
     if examples is None:
         return None
     entries = _CLASSES["MergedExamples"].FromString(content)
-    entries, found = entries.example.features.entries, defaultdict(list)
-    for key, value in zip(entries.key[:], entries.value[:], strict=True):
+    entries = entries.example.features.entries
+    keys, values = entries.key[:], entries.value[:]
+    each = len(keys) // len(payloads)
+    if keys == keys[:each] * len(payloads):  # Most files have the same names in every record.
+        return {key: values[at::each] for at, key in enumerate(keys[:each])}
+    found = defaultdict(list)
+    for key, value in zip(keys, values, strict=True):
         found[key].append(value)
     return found
 

@@ -20,6 +20,8 @@ from fedtf.terminal import progress
 _MOST_FEATURES = 100_000
 # With fewer records in a megabyte, copying them costs more than a call for each.
 _MANY_RECORDS = 32
+# Protobuf makes four passes, which are quicker over what fits the processor's cache.
+_RECORDS_IN_CACHE = 1024
 # A varint's last byte is the only one that is not among these.
 _CONTINUING = bytes(range(128, 256))
 # A serialised feature's first byte gives its type.
@@ -62,18 +64,17 @@ class _Feature:
     def add_all(self, features: list[bytes]) -> None:
         """Serialised features. Of those that are alike in all that is reported, one is parsed."""
         self.records += len(features)
-        for kind, group in groupby(sorted(set(features), key=_TAG), _TAG):
-            alike = list(group)
+        for kind, alike in _by_type(features):
             if kind == _FLOATS:
-                alike = list({len(feature): feature for feature in alike}.values())
+                alike = list(dict(zip(map(len, alike), alike)).values())
             elif kind == _INTEGERS:
-                alike = list({len(f.translate(None, _CONTINUING)): f for f in alike}.values())
+                alike = list({len(f.translate(None, _CONTINUING)): f for f in set(alike)}.values())
             elif kind == _STRINGS and _NO_STRINGS not in alike:
                 strings = example.content(example.merged(alike))[1][:]
                 if len(strings) == len(alike):
                     self._add_strings(strings)
                     alike = alike[:1]
-            for feature in alike:
+            for feature in set(alike):
                 self.add(example.merged([feature]))
 
     def _add_strings(self, strings: list[bytes]) -> None:
@@ -94,6 +95,12 @@ class _Feature:
         return {key: value for key, value in found.items() if value}
 
 
+def _by_type(features: list[bytes]) -> list[tuple[bytes, list[bytes]]]:
+    if _TAG(min(features)) == _TAG(max(features)):
+        return [(_TAG(features[0]), features)]
+    return [(kind, list(group)) for kind, group in groupby(sorted(features), _TAG)]
+
+
 class Survey:
     def __init__(self) -> None:
         self.kinds: Counter[str] = Counter()
@@ -101,6 +108,10 @@ class Survey:
         self._lists: dict[bytes, _Feature] = {}
 
     def add_all(self, payloads: list[bytes]) -> None:
+        for start in range(0, len(payloads), _RECORDS_IN_CACHE):
+            self._add_together(payloads[start : start + _RECORDS_IN_CACHE])
+
+    def _add_together(self, payloads: list[bytes]) -> None:
         found = example.by_feature(payloads) if len(payloads) >= _MANY_RECORDS else None
         if found is None:
             for payload in payloads:
