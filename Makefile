@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/.ready
 
@@ -30,12 +30,12 @@ bench: $(READY) .venv-peers/.ready ## Time fedtf beside the alternatives (ONLY=n
 lock: $(READY) ## Write the installed versions to requirements.lock
 	$(BIN)/pip freeze --exclude-editable > requirements.lock
 
-$(READY): setup.py requirements.lock
-	$(PYTHON) -m venv .venv
+$(READY): .python-version setup.py requirements.lock
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dask,gcp,dev]'
 	touch $@
 
-.venv-peers/.ready: benchmarks/peers/requirements.txt
-	$(PYTHON) -m venv .venv-peers
+.venv-peers/.ready: benchmarks/peers/requirements.txt .python-version
+	$(PYTHON) -m venv --clear .venv-peers
 	.venv-peers/bin/pip install --quiet --no-deps --requirement $<
 	touch $@

@@ -11,7 +11,7 @@ setup(
     description="The data layer for federated and decentralised learning in TensorFlow",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.14",
     package_dir=FOLDERS,
     packages=[
         name
@@ -63,6 +63,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "scikit-learn>=1.10",
             "setuptools>=69",
         ],
     },

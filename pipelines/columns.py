@@ -19,18 +19,18 @@ class Coded:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: np.ndarray) -> "Coded":
+    def __getitem__(self, rows: np.ndarray) -> Coded:
         return Coded(self.names, self.codes[rows])
 
     @staticmethod
-    def of_floats(names: tuple[str, ...], values: np.ndarray) -> "Coded":
+    def of_floats(names: tuple[str, ...], values: np.ndarray) -> Coded:
         return Coded(names, np.nan_to_num(values, nan=-1).astype(np.int32))
 
     def as_floats(self) -> np.ndarray:
         """As a block's values hold it, with NaN where it is missing."""
         return np.where(self.codes < 0, np.nan, self.codes)
 
-    def without(self, unwanted: Container[str]) -> "Coded":
+    def without(self, unwanted: Container[str]) -> Coded:
         """With these names as missing values."""
         within = numbered(name for name in self.names if name not in unwanted)
         codes = np.array([*(within.get(name, -1) for name in self.names), -1], np.int32)

@@ -31,7 +31,7 @@ class StoredDataset:
         self.layout = layout_of(self.schema)
         self.splits = {name: StoredSplit(self, name) for name in self.manifest.splits}
 
-    def split(self, name: str) -> "StoredSplit":
+    def split(self, name: str) -> StoredSplit:
         if name not in self.splits:
             raise unknown(f"split of {self.folder}:", name, self.splits)
         return self.splits[name]

@@ -98,7 +98,7 @@ def by_feature(payloads: list[bytes]) -> dict[bytes, list[bytes]] | None:
     entries = _CLASSES["MergedExamples"].FromString(content)
     entries = entries.example.features.entries
     keys, values = entries.key[:], entries.value[:]
-    each = len(keys) // len(payloads)
+    each = len(keys) // max(len(payloads), 1)
     if keys == keys[:each] * len(payloads):  # Most files have the same names in every record.
         return {key: values[at::each] for at, key in enumerate(keys[:each])}
     found = defaultdict(list)

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -12,10 +12,8 @@ HEADER_BYTES = 12
 FOOTER_BYTES = 4
 _SHORT_RECORD = 1024
 
-Crc = TypeVar("Crc", int, np.ndarray)
 
-
-def masked(crc: Crc) -> Crc:
+def masked[Crc: (int, np.ndarray)](crc: Crc) -> Crc:
     """The form in which TFRecord stores a CRC-32C; for an int or an array of uint32."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 

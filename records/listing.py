@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import fsspec
@@ -25,6 +26,8 @@ def files_at(location: storage.Location) -> list[str]:
     else:
         names = _files_matching(path)
     if not names:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()  # `exists` is false also where we may not look.
         raise FedtfError(f"{path} {'is empty' if path.is_dir() else 'does not exist'}.")
     return in_natural_order(names)
 

@@ -54,16 +54,16 @@ class Manifest:
         storage.write(folder / MANIFEST, sealed.encode() + b"\n")
 
     @staticmethod
-    def read(folder: Path) -> "Manifest":
+    def read(folder: Path) -> Manifest:
         path = folder / MANIFEST
         try:
             body = json.loads(path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
             raise FedtfError(
                 f"{folder} is not a fedtf dataset: {cause}. `fedtf convert` makes one."
             ) from None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise damaged(path, "it is not valid JSON") from None
         if not isinstance(body, dict) or body.get("format") != "fedtf":
             raise FedtfError(f"{folder} is not a fedtf dataset: {MANIFEST} is another program's.")

@@ -25,7 +25,7 @@ class Moments:
         return np.where(self.low == self.high, 0.0, np.sqrt(self.variance))
 
     @staticmethod
-    def of(values: np.ndarray, channels: int) -> "Moments":
+    def of(values: np.ndarray, channels: int) -> Moments:
         """The moments of flat rows, `[..., rows, size]`, whose channels alternate fastest."""
         together = _WIDE_ROW // values.shape[-1]
         if values.ndim == 2 and 1 < together <= len(values):  # NumPy is slow on short rows.
@@ -50,7 +50,7 @@ class Moments:
         low, high = fold(values.min(-2)).min(-2), fold(values.max(-2)).max(-2)
         return Moments(count, mean, variance, low, high)
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         """The moments of both parts together (Chan, Golub and LeVeque, 1979)."""
         count = self.count + other.count
         share = other.count / count

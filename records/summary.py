@@ -19,7 +19,7 @@ class Summary:
     lines: tuple[str, ...]
 
     @staticmethod
-    def of(folder: Path, path: Path) -> "Summary":
+    def of(folder: Path, path: Path) -> Summary:
         """Describes the dataset in `folder`, which will be published at `path`."""
         stored = StoredDataset(folder)
         manifest = stored.manifest

@@ -28,7 +28,7 @@ class Written:
     entries: tuple[FileEntry, ...]
     moments: Moments
 
-    def __add__(self, other: "Written") -> "Written":
+    def __add__(self, other: Written) -> Written:
         return Written(self.entries + other.entries, self.moments + other.moments)
 
 

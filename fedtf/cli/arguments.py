@@ -17,7 +17,7 @@ def add_paths(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def client_meant(text: str, stored: "StoredDataset") -> int | str:
+def client_meant(text: str, stored: StoredDataset) -> int | str:
     """An id or a name. Sites are often named by numbers, which are not their ids."""
     names, first = stored.manifest.client_names or (), stored.manifest.first_client
     if text not in names:

@@ -40,6 +40,8 @@ def run(argv: Sequence[str]) -> int:
         prog="fedtf",
         description="The data layer for federated and decentralised learning in TensorFlow.",
         epilog="Start with `fedtf demo`. `fedtf COMMAND --help` has examples.",
+        suggest_on_error=True,
+        color=False,
     )
     parser.add_argument(
         "--version",
@@ -56,6 +58,7 @@ def run(argv: Sequence[str]) -> int:
             description=summary[0].upper() + summary[1:] + ".",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
+            suggest_on_error=True,
         )
         if name in argv[:1]:
             module = importlib.import_module(f"fedtf.cli.{name}")

@@ -88,7 +88,7 @@ class Compressor:
         return self.is_fusable
 
     @cached_property
-    def _for_stacks(self) -> "Compressor":
+    def _for_stacks(self) -> Compressor:
         return replace(self, stacked=True)
 
     def _payload(self, x: tf.Tensor, key: tf.Tensor | None = None) -> Payload:

@@ -24,7 +24,7 @@ class Values(NamedTuple):
     indices: tf.Tensor
     magnitudes: tf.Tensor
 
-    def where(self, flags: tf.Tensor) -> "Values":
+    def where(self, flags: tf.Tensor) -> Values:
         places = tf.reshape(tf.where(flags), [-1])
         return Values(*(tf.gather(part, places) for part in self))
 

@@ -28,7 +28,7 @@ class Message:
         """The payload's size: an int, or a tensor in a graph that does not know the shapes."""
         return sum(math.prod(dimensions(part)) * part.dtype.size for part in self.payload.values())
 
-    def replace(self, **parts: Any) -> "Message":
+    def replace(self, **parts: Any) -> Message:
         """The same message with other entries, such as the sum of many devices' `values`."""
         payload = dict(self.payload)
         for name, given in parts.items():
@@ -51,7 +51,7 @@ class Message:
         return (static, self.dtype, self.compressor), (self.payload, dynamic)
 
     @classmethod
-    def __tf_unflatten__(cls, metadata: Any, components: tuple[Any, ...]) -> "Message":
+    def __tf_unflatten__(cls, metadata: Any, components: tuple[Any, ...]) -> Message:
         (static, *rest), dynamic = metadata, iter(components[1])
         return cls(components[0], tuple(next(dynamic) if n is None else n for n in static), *rest)
 
@@ -70,7 +70,7 @@ class Bundle:
     def nbytes(self) -> Any:
         return sum(message.nbytes for message in self.messages if message is not None)
 
-    def replace(self, **nests: Any) -> "Bundle":
+    def replace(self, **nests: Any) -> Bundle:
         """`Message.replace`, with a nest for each entry."""
         messages = self.messages
         for name, nest in nests.items():
@@ -89,7 +89,7 @@ class Bundle:
         return (self.structure,), self.messages
 
     @classmethod
-    def __tf_unflatten__(cls, metadata: Any, components: tuple[Any, ...]) -> "Bundle":
+    def __tf_unflatten__(cls, metadata: Any, components: tuple[Any, ...]) -> Bundle:
         return cls(tuple(components), *metadata)
 
 

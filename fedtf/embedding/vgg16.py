@@ -113,7 +113,7 @@ class VGG16(keras.Model):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "VGG16":
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> VGG16:
         """Blank, since a saved model brings its own values and should need no download."""
         pairs = zip([3, *config["widths"]], config["widths"])
         blank = [

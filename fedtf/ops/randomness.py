@@ -4,7 +4,7 @@ TensorFlow's own generators give other numbers under XLA than outside it, and ar
 slower there. This one is for simulation, not for secrets.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +12,7 @@ import tensorflow as tf
 from fedtf.errors import FedtfError
 from fedtf.ops.calls import apart
 
-Seed: TypeAlias = int | tuple[Any, Any] | list[Any] | tf.Tensor
+type Seed = int | tuple[Any, Any] | list[Any] | tf.Tensor
 
 
 def as_pair(seed: Seed | None) -> tf.Tensor:

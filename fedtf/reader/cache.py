@@ -21,7 +21,7 @@ class Table(NamedTuple):
     clients: tf.Tensor
     source_rows: tf.Tensor
 
-    def take(self, picks: tf.Tensor, values: Any = None) -> "Table":
+    def take(self, picks: tf.Tensor, values: Any = None) -> Table:
         """The picked rows. `values` stand in for theirs."""
         values = tf.gather(self.values, picks) if values is None else values
         return Table(values, *(tf.gather(part, picks) for part in self[1:]))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import humanfriendly
 import numpy as np
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from fedtf.embedding.vgg16 import VGG16
     from fedtf.records.summary import Summary
 
-Dataset: TypeAlias = tf.data.Dataset
+type Dataset = tf.data.Dataset
 
 
 def load(
@@ -35,14 +35,14 @@ def load(
     split: str = "train",
     parser: Parser | None = None,
     memory: int | str = "1GiB",
-) -> "Data":
+) -> Data:
     """Opens one split of a dataset. No rows are read until they are asked for.
 
     `memory`, in bytes or as a text such as "512MiB", bounds the rows that are held.
     """
     try:
         budget = humanfriendly.parse_size(memory) if isinstance(memory, str) else int(memory)
-    except (humanfriendly.InvalidSize, TypeError, ValueError, OverflowError):
+    except humanfriendly.InvalidSize, TypeError, ValueError, OverflowError:
         raise FedtfError(f'memory takes bytes, or a size such as "1GiB", not {memory!r}.') from None
     if not isinstance(parser, Parser | None):
         raise FedtfError(f"parser takes a fedtf.Parser(...), not {parser!r}.")
@@ -115,11 +115,11 @@ class Data:
         """The number of batches in one pass."""
         return streams.steps_in(len(self), batch_size, drop_remainder)
 
-    def client(self, client: int | str) -> "Data":
+    def client(self, client: int | str) -> Data:
         """The view of one client, by id or by name."""
         return self.clients([client])
 
-    def clients(self, clients: Iterable[int | str]) -> "Data":
+    def clients(self, clients: Iterable[int | str]) -> Data:
         wanted = self._places(clients)
         if len(set(wanted)) < len(wanted):
             raise FedtfError("A client is listed twice.")
@@ -128,7 +128,7 @@ class Data:
             raise FedtfError(f"Client {absent + self._supply.first_client} is not in this view.")
         return Data(self._supply, view)
 
-    def shard(self, index: int, count: int, by: str = "clients", redundancy: float = 0.0) -> "Data":
+    def shard(self, index: int, count: int, by: str = "clients", redundancy: float = 0.0) -> Data:
         """The view of device `index` of `count`. Together the devices hold each row once.
 
         `by="clients"` gives each whole clients, balanced by rows, and `by="rows"` equal shares.
@@ -286,7 +286,7 @@ class Data:
 
     def embed(
         self,
-        model: "VGG16 | None" = None,
+        model: VGG16 | None = None,
         *,
         out: storage.Location,
         normalize: str | None = None,
@@ -294,7 +294,7 @@ class Data:
         pool: int = 1,
         batch_size: int | None = None,
         overwrite: bool = False,
-    ) -> "Summary":
+    ) -> Summary:
         """Writes a dataset of VGG16's features, with the same splits, clients and rows."""
         from fedtf.embedding.embed import embed
 

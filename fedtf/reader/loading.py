@@ -22,16 +22,16 @@ class Pieces(NamedTuple):
     firsts: tf.Tensor  # the run's first row in its file
     sizes: tf.Tensor
 
-    def take(self, picks: tf.Tensor) -> "Pieces":
+    def take(self, picks: tf.Tensor) -> Pieces:
         return Pieces(*(tf.gather(part, picks) for part in self))
 
-    def sliced(self, slices: int) -> "Pieces":
+    def sliced(self, slices: int) -> Pieces:
         ends = self.sizes[:, None] * np.arange(slices + 1) // slices
         each = self.take(np.repeat(np.arange(len(self.sizes)), slices))
         firsts, sizes = (tf.reshape(part, [-1]) for part in (ends[:, :-1], np.diff(ends)))
         return each._replace(firsts=each.firsts + firsts, sizes=sizes)
 
-    def between(self, first: tf.Tensor, last: tf.Tensor) -> "Pieces":
+    def between(self, first: tf.Tensor, last: tf.Tensor) -> Pieces:
         """The rows from `first` up to `last`, counted through all the pieces."""
         starts = tf.cumsum(self.sizes, exclusive=True)
         low, high = (tf.clip_by_value(end - starts, 0, self.sizes) for end in (first, last))

@@ -16,7 +16,7 @@ from fedtf.reader.loading import Pieces
 from fedtf.reader.parsing import Parsing, Picked, Scaling
 from fedtf.reader.tfdata import ENDLESS, inline_map, rebatched, with_length
 
-Dataset: TypeAlias = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset  # noqa: UP040, since its methods are called too.
 
 # Added to a key, for draws that must be independent of the order's.
 _DEALING, _AUGMENTING = 1, 2

@@ -106,7 +106,7 @@ def _normalization(given: Any) -> Any:
         return given
     try:
         mean, std = (np.ravel(part).astype(np.float64) for part in given)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise FedtfError(f"normalize takes a name or (mean, std), not {given!r}.") from None
     if not (np.isfinite(mean).all() and np.isfinite(std).all() and (std >= 0).all()):
         raise FedtfError("normalize takes a finite mean, and a finite deviation of at least 0.")

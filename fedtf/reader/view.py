@@ -20,7 +20,7 @@ class View:
     sizes: np.ndarray
 
     @staticmethod
-    def whole(client_starts: np.ndarray) -> "View":
+    def whole(client_starts: np.ndarray) -> View:
         return View(np.arange(len(client_starts) - 1), client_starts[:-1], np.diff(client_starts))
 
     def __len__(self) -> int:
@@ -48,27 +48,27 @@ class View:
     def positions(self) -> np.ndarray:
         return np.arange(len(self)) + np.repeat(self.starts - self.ends[:-1], self.sizes)
 
-    def take(self, runs: np.ndarray) -> "View":
+    def take(self, runs: np.ndarray) -> View:
         return View(self.clients[runs], self.starts[runs], self.sizes[runs])
 
-    def by_member(self) -> "View":
+    def by_member(self) -> View:
         """The same rows, with each client's together."""
         return self.take(np.argsort(self.member_of_run, kind="stable"))
 
-    def of_clients(self, clients: list[int]) -> "View":
+    def of_clients(self, clients: list[int]) -> View:
         wanted = np.array(clients, np.int64)
         runs = np.flatnonzero(np.isin(self.clients, wanted))
         order = np.argsort(wanted)
         rank = order[np.searchsorted(wanted, self.clients[runs], sorter=order)]
         return self.take(runs[np.argsort(rank, kind="stable")])
 
-    def between(self, first: int, last: int) -> "View":
+    def between(self, first: int, last: int) -> View:
         """The rows from `first` up to `last`."""
         ends = np.clip(self.ends, first, last)
         cut = View(self.clients, self.starts + ends[:-1] - self.ends[:-1], np.diff(ends))
         return cut.take(np.flatnonzero(cut.sizes))
 
-    def pieces(self, file_starts: np.ndarray) -> tuple["View", np.ndarray]:
+    def pieces(self, file_starts: np.ndarray) -> tuple[View, np.ndarray]:
         """The runs cut where files end, and the file of each."""
         first = np.searchsorted(file_starts, self.starts, "right") - 1
         last = np.searchsorted(file_starts, self.starts + self.sizes)
@@ -79,7 +79,7 @@ class View:
         stops = np.minimum((self.starts + self.sizes)[run], file_starts[files + 1])
         return View(self.clients[run], starts, stops - starts), files
 
-    def shards(self, count: int, by: str, redundancy: float, wanted: range) -> list["View"]:
+    def shards(self, count: int, by: str, redundancy: float, wanted: range) -> list[View]:
         """The views of the `wanted` devices, of `count`."""
         if by not in ("clients", "rows"):
             raise unknown("by=", by, ("clients", "rows"))
@@ -95,7 +95,7 @@ class View:
             views.append(View(*map(np.concatenate, zip(own._arrays, wrapped._arrays))))
         return views
 
-    def _lined_up(self, count: int, by: str) -> tuple["View", np.ndarray]:
+    def _lined_up(self, count: int, by: str) -> tuple[View, np.ndarray]:
         """The rows in order of device, and where each device's begin."""
         sizes = self.member_sizes
         if by == "clients" and len(sizes) == count:

@@ -4,7 +4,7 @@ With `sparse=True` each is a `tf.SparseTensor`, and no dense matrix is ever made
 """
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +12,7 @@ import tensorflow as tf
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops.randomness import Seed, as_pair
 
-Matrix: TypeAlias = tf.Tensor | tf.SparseTensor
+type Matrix = tf.Tensor | tf.SparseTensor
 
 _MOST_DENSE_NODES = 2**15
 _MOST_DRAWS = 100

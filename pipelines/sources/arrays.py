@@ -78,7 +78,7 @@ def _as_array(given: Any, name: str) -> np.ndarray:
         array = np.array(given, object)  # Or a NaN among them would be spelt out.
     if array.ndim and array.dtype.hasobject:
         is_text = any(isinstance(cell, str) for cell in array.flat)
-        absent = np.frompyfunc(_is_absent, 1, 1)(array).astype(bool)
+        absent = np.asarray(np.frompyfunc(_is_absent, 1, 1)(array), bool)
         cells = np.where(absent, "" if is_text else np.nan, array).tolist()
         array = np.array(cells, str if is_text else None)
     if not array.ndim or array.dtype.hasobject:

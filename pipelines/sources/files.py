@@ -10,6 +10,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from compression import zstd
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -26,18 +27,18 @@ from fedtf.records.listing import files_at, in_natural_order, is_hidden
 
 # A larger file has one SHA-256 for each such stretch, so that workers can share the reading.
 DIGEST_BYTES = 256 * 2**20
-ARCHIVE = r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$"
+ARCHIVE = r"\.(zip|tar|tgz|tar\.(gz|bz2|xz|zst))$"
 PACKED = r"(\.(gz|bz2|xz|zst))?$"
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b\x08": igzip.open,
     b"BZh": lambda file: indexed_bzip2.open(file, parallelization=pyarrow.cpu_count()),
     b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pyarrow.input_stream(file, "zstd")),
+    b"\x28\xb5\x2f\xfd": zstd.open,
 }
 _UNPACKING_ERRORS: tuple[Any, ...] = (
     *(EOFError, RuntimeError, igzip.BadGzipFile, isal_zlib.error, zlib.error, lzma.LZMAError),
-    *(tarfile.TarError, zipfile.BadZipFile),
+    *(zstd.ZstdError, tarfile.TarError, zipfile.BadZipFile),
 )
 
 
@@ -69,7 +70,7 @@ class SourceFile:
         return PurePosixPath(self.name).name
 
     @staticmethod
-    def at(url: str, name: str) -> "SourceFile":
+    def at(url: str, name: str) -> SourceFile:
         store, path = fsspec.url_to_fs(url)
         store.invalidate_cache(path)
         if not storage.is_remote(storage.as_path(url)):
@@ -142,7 +143,7 @@ class Files:
         is_archive = storage.as_path(location).is_file() and re.search(ARCHIVE, location, re.I)
         return self.unpack(found[0]) if is_archive else found
 
-    def unpack(self, archive: SourceFile) -> "Listing":
+    def unpack(self, archive: SourceFile) -> Listing:
         members = {}
         _refuse_web_page(archive)
         with archive.open() as stream:

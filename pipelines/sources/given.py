@@ -15,7 +15,7 @@ from fedtf.pipelines.sources.files import Files
 _DIGEST_BYTES = 32 * 2**20
 # About as many as another core can hash while Beam builds the job.
 _EARLY_STRETCHES = 3
-_lent: "WeakValueDictionary[int, Lent]" = WeakValueDictionary()
+_lent: WeakValueDictionary[int, Lent] = WeakValueDictionary()
 
 
 class Given:

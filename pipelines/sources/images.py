@@ -82,7 +82,7 @@ def read_cifar_pickle(file: SourceFile, label_key: str, _: int) -> Iterator[Bloc
     try:
         planes = np.frombuffer(batch["data"].content, np.uint8).reshape(-1, _CIFAR_BYTES)
         labels = np.array(batch[label_key], np.int64).reshape(len(planes))
-    except (KeyError, AttributeError, TypeError, ValueError):
+    except KeyError, AttributeError, TypeError, ValueError:
         raise FedtfError(f"{file} is not a CIFAR batch, with `data` and `{label_key}`.") from None
     step = rows_per_block(_CIFAR_BYTES)
     for first in range(0, len(planes), step):

@@ -198,7 +198,7 @@ class Table:
             if rounded:
                 try:
                     large[index] = np.array(list(map(int, spelt)), np.int64)
-                except (ValueError, OverflowError):
+                except ValueError, OverflowError:
                     raise inexact(chunk.file, cell.name) from None
         return large
 

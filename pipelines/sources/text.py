@@ -58,7 +58,7 @@ class TextFile:
     head: str = field(repr=False)
 
     @staticmethod
-    def open(file: SourceFile) -> "TextFile":
+    def open(file: SourceFile) -> TextFile:
         with file.open() as stream:
             start = stream.read(_HEAD_BYTES)
             start += stream.readline(limits.ROW_BYTES)

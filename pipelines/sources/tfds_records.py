@@ -1,7 +1,7 @@
 """Reads the usual features of TFDS's files without TensorFlow, whose import would take longest."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import imagecodecs
@@ -26,8 +26,7 @@ def can_read(info: Any, keys: list[str]) -> bool:
 def batches(
     file: str, length: int, features: dict[str, Any], size: int
 ) -> Iterator[dict[str, np.ndarray]]:
-    rows = _rows(file, length, list(features))
-    while batch := list(islice(rows, size)):
+    for batch in batched(_rows(file, length, list(features)), size, strict=False):
         columns = zip(features.items(), zip(*batch))
         yield {key: _decoded(feature, column) for (key, feature), column in columns}
 

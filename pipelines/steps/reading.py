@@ -43,7 +43,7 @@ class Reading:
                 yield from ((0, block) for block in self.scanner.scan(group, index))
             elif task < tasks[-1]:
                 yield 0, Digest((group - parts, index), self.files[group - parts].digest(index))
-        except (FedtfError, OSError):
+        except FedtfError, OSError:
             self.check_unchanged()  # That would be the real cause.
             raise
 

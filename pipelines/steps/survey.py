@@ -46,8 +46,8 @@ def survey(
             if len(unseen := np.flatnonzero((seen > 0) & (tally[TRAIN] == 0))):
                 notes.append(
                     f"{names[at]}: {count_of(len(unseen), 'category', 'categories')} in "
-                    f"{count_of(seen[unseen].sum(), split + ' row')} unseen in training, such as "
-                    f"{categories[at][unseen[0]]!r}."
+                    f"{count_of(int(seen[unseen].sum()), split + ' row')} unseen in training, "
+                    f"such as {categories[at][unseen[0]]!r}."
                 )
     if gaps.any():
         filled = ", ".join(f"{names[at]} {int(gaps[at]):,}" for at in np.flatnonzero(gaps)[:10])

@@ -18,6 +18,7 @@ from fedtf.pipelines.steps.scan import BlockId, Scanned, narrowest, read_staged
 from fedtf.records.schema import SPLITS, Schema
 
 _AMOUNT = re.compile(r"[-(]?[$€£¥₹][-\d.,\s]+\)?|[-\d.,\s]+[%$€£¥₹]")
+_NUMBER = re.compile(r"[-+−]?(\d++[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
@@ -123,19 +124,31 @@ def _categories(
     found, rows = [], sum(block.data_rows for block in blocks)
     for at, column in enumerate(source.schema["column_names"]):
         names = {name for block in blocks for name in block.categories.get(at, ())}
-        if at not in source.vouched and names and all(map(_AMOUNT.fullmatch, names)):
-            raise FedtfError(
-                f"Column {column!r} has amounts with a unit, such as {min(names)!r}. Save them as "
-                "plain numbers, or name it in --categorical or --drop."
-            )
-        if at not in source.vouched and len(names) > max(rows / 2, min(rows - 1, 9), 4):
-            raise FedtfError(
-                f"Column {column!r} has {len(names):,} different values in {rows:,} rows, like "
-                "names, dates or identifiers. Name it in --drop, or in --categorical to keep it."
-            )
+        if names and at not in source.vouched:
+            _check_are_categories(column, names, rows)
         found.append(columns.sorted_names(names))
         _check_names(f"Column {column!r}", found[-1], source, values)
     return tuple(found)
+
+
+def _check_are_categories(column: str, names: set[str], rows: int) -> None:
+    if all(map(_AMOUNT.fullmatch, names)):
+        raise FedtfError(
+            f"Column {column!r} has amounts with a unit, such as {min(names)!r}. Save them as "
+            "plain numbers, or name it in --categorical or --drop."
+        )
+    # A word such as "-" or "<5" may fill most cells of a column of numbers.
+    words = {name for name in names if not _NUMBER.fullmatch(name)}
+    if words and len(names) - len(words) >= max(len(words), 3):
+        raise FedtfError(
+            f"Column {column!r} has {min(words)[:40]!r} among numbers. Correct those cells, empty "
+            "them if they are missing, or name the column in --categorical or --drop."
+        )
+    if len(names) > max(rows / 2, min(rows - 1, 9), 4):
+        raise FedtfError(
+            f"Column {column!r} has {len(names):,} different values in {rows:,} rows, like "
+            "names, dates or identifiers. Name it in --drop, or in --categorical to keep it."
+        )
 
 
 def _check_names(what: str, names: Sequence[str], source: Source, values: Values) -> None:

@@ -65,5 +65,5 @@ def _record_files(path: Path) -> list[Path]:
 def _starts_with_a_record(path: Path) -> bool:
     try:
         return next(iter(RecordFile(path)), None) is not None
-    except (FedtfError, OSError):
+    except FedtfError, OSError:
         return False

@@ -327,3 +327,9 @@ def test_it_is_a_good_shell_tool(dataset, tmp_path):
         capture_output=True,
     )
     assert (piped.stdout.count(b"\n"), piped.stderr) == (1, b"")
+
+
+def test_a_mistyped_command_gets_a_suggestion_and_help_has_no_colour(cli, monkeypatch):
+    monkeypatch.setenv("PYTHON_COLORS", "1")
+    assert "maybe you meant 'inspect'" in cli("inpsect").err
+    assert "\x1b" not in cli("--help").out + cli("plot", "--help").out

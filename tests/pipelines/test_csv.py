@@ -3,8 +3,10 @@ import csv
 import gzip
 import io
 import lzma
+import tarfile
 import tempfile
 import zipfile
+from compression import zstd
 from unittest import mock
 
 import numpy as np
@@ -24,6 +26,14 @@ def zipped(text):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("folder/t.csv", text)
+    return content.getvalue()
+
+
+def tarred(text):
+    content, member = io.BytesIO(), tarfile.TarInfo("t.csv")
+    member.size = len(text.encode())
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        archive.addfile(member, io.BytesIO(text.encode()))
     return content.getvalue()
 
 
@@ -57,6 +67,8 @@ VARIANTS = {
     "t.csv.gz": gzip.compress(CLEAN.encode()),
     "t.csv.bz2": bz2.compress(CLEAN.encode()),
     "t.csv.xz": lzma.compress(CLEAN.encode()),
+    "t.csv.zst": zstd.compress(CLEAN.encode()),
+    "t.tar.zst": zstd.compress(tarred(CLEAN)),
     "t.zip": zipped(CLEAN),
 }
 
@@ -102,6 +114,22 @@ def test_a_group_cannot_reach_the_test_split_by_another_spelling(convert, file, 
         convert("csv", **options)
     with pytest.raises(FedtfError, match="has rows in train and test"):
         convert("csv", **options, letter_case="fold")
+
+
+@pytest.mark.parametrize("word", ["-", ".", "<5", "#DIV/0!"])
+def test_a_word_in_most_cells_does_not_turn_numbers_into_categories(convert, file, word):
+    cells = [word] * 9 + ["7", "10,5", "-2"]
+    source = file("t.csv", "dose;label\n" + "".join(f"{cell};0\n" for cell in cells))
+    with pytest.raises(FedtfError, match=f"'dose' has '{word}' among numbers"):
+        convert("csv", source=source)
+    (names,) = stored(convert("csv", source=source, categorical="dose")).schema.categories
+    assert set(names) == set(cells)
+
+
+def test_a_few_numbers_among_names_are_categories(convert, file):
+    cells = ["A", "B", "C", "D", "1", "2", "3"] * 3
+    source = file("t.csv", "ward,label\n" + "".join(f"{cell},0\n" for cell in cells))
+    assert len(stored(convert("csv", source=source)).schema.categories[0]) == 7
 
 
 @pytest.mark.parametrize("form", ["{}%", "${}", "{},50 €"])
@@ -235,6 +263,7 @@ def test_identifiers_are_refused_until_they_are_named(convert, file):
         ("", "empty"),
         ("<!DOCTYPE html>\n<html>", "web page"),
         (bytes(range(256)), "not text"),
+        (zstd.compress(CLEAN.encode() * 99)[:-5], "t.csv is cut or damaged"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut or damaged"),
         (bz2.compress(CLEAN.encode())[:-9], "cut or damaged"),
     ],

@@ -1,6 +1,7 @@
 """Which files of a folder are read: each once, and none lost."""
 
 import os
+from unittest import mock
 
 import pytest
 
@@ -93,3 +94,11 @@ def test_a_folder_that_may_not_be_read_is_an_error(file, monkeypatch):
     file("sites/locked/b.csv", table(12))
     with pytest.raises(PermissionError, match="locked"):
         files_at(source)
+
+
+def test_a_file_that_may_not_be_looked_at_is_not_called_absent(tmp_path):
+    def refuse(path, **_):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    with mock.patch("os.stat", refuse), pytest.raises(PermissionError, match=r"b\.csv"):
+        files_at(tmp_path / "locked" / "b.csv")

@@ -55,6 +55,7 @@ CASES = {
     "16 bits": (features.Image(shape=(28, 28, 1), dtype=np.uint16), GREY * np.uint16(250)),
     "floats": (features.Tensor(shape=(2, 3), dtype=np.float64), FLOATS),
     "zlib": (features.Tensor(shape=(2, 3), dtype=np.float64, encoding="zlib"), FLOATS),
+    "long": (features.Tensor(shape=(20_000,), dtype=np.float32), np.eye(12, 20_000, dtype="f")),
     "flags": (features.Tensor(shape=(2, 3), dtype=np.bool_), FLOATS > 0),
     "scalar": (features.Scalar(np.int16), np.int16(DIGITS * -3)),
     "sequence": (features.Sequence(np.int32, length=2), np.int32(FLOATS[..., 0] * 9)),
