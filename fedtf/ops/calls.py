@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
+from tensorflow.python.autograph.core import config as autograph
 from tensorflow.python.eager import context, execute
 from tensorflow.python.eager.record import could_possibly_record
 
@@ -15,6 +16,9 @@ Trace = Callable[[Sequence[tf.Tensor]], Any]
 
 # An eager call becomes one graph once its shapes have come this often.
 _CALLS_BEFORE_TRACING = 3
+
+# In a user's `tf.function`, AutoGraph would take seconds to rewrite our source, and gain nothing.
+autograph.CONVERSION_RULES += (autograph.DoNotConvert("fedtf"),)
 
 
 def replayed(

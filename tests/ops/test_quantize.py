@@ -351,3 +351,17 @@ def test_one_number_applies_to_each_tensor_of_a_nest():
     for weighted in (field.mul(update, 3), tf.function(field.mul)(tf.constant(3), update)):
         found = field.decode(weighted)
         assert (found["w"].numpy().tolist(), found["b"], found["frozen"]) == ([3, -6], [1.5], None)
+
+
+def test_autograph_rewrites_the_users_function_and_not_ours(monkeypatch):
+    # It then raises what it would log, and it cannot rewrite all of our source.
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")
+
+    @tf.function
+    def doubled_if_positive(x):
+        values = Field().encode([x, x])
+        if x > 0:
+            values = Field().mul(values, 2)
+        return Field().decode(values[0])
+
+    assert [float(doubled_if_positive(tf.constant(x))) for x in (1.5, -1.5)] == [3, -1.5]
