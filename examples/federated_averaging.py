@@ -22,6 +22,8 @@ args = cli.parse_args()
 
 parser = fedtf.Parser(normalize="unit", flatten=True)
 train, test = (fedtf.load(args.dataset, split, parser) for split in ("train", "test"))
+if not train.class_names:
+    cli.error("this model needs a dataset whose labels are classes")
 rounds = train.rounds(args.cohort, batch_size=10, local_epochs=1, seed=args.seed)
 test_batches = test.batches(2000)
 
