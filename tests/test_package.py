@@ -1,4 +1,5 @@
 import ast
+import inspect
 import os
 import re
 import shutil
@@ -47,6 +48,14 @@ def test_every_public_name_exists_and_is_listed_for_editors():
         dir(fedtf)
     )
     assert all(getattr(fedtf, name) is not None for name in fedtf.__all__)
+
+
+def test_every_public_signature_can_be_shown():
+    owners = fedtf, fedtf.compress, fedtf.topology
+    public = [getattr(owner, name) for owner in owners for name in owner.__all__]
+    members = [member for named in public for member in (named, *vars(named).values())]
+    shown = {f.__qualname__: inspect.signature(f) for f in members if inspect.isfunction(f)}
+    assert "model" in shown["Data.embed"].parameters
 
 
 def test_a_wheel_adds_one_name_and_runs_the_demo_from_elsewhere(tmp_path):

@@ -21,11 +21,11 @@ from fedtf.reader.view import View
 from fedtf.records import storage
 from fedtf.records.dataset import StoredDataset
 from fedtf.records.scaling import BY_CLIENT
+from fedtf.records.summary import Summary
 from fedtf.terminal import count_of
 
 if TYPE_CHECKING:
     from fedtf.embedding.vgg16 import VGG16
-    from fedtf.records.summary import Summary
 
 type Dataset = tf.data.Dataset
 
@@ -286,7 +286,7 @@ class Data:
 
     def embed(
         self,
-        model: VGG16 | None = None,
+        model: "VGG16 | None" = None,  # noqa: UP037, or `inspect.signature` would need Keras.
         *,
         out: storage.Location,
         normalize: str | None = None,
