@@ -1,7 +1,9 @@
 """Helpers that several test files share."""
 
+import io
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -96,3 +98,13 @@ def libsvm_text(rows, columns=20, seed=0):
         for row in rng.normal(size=(rows, columns))
     )
     return "\n".join(lines) + "\n"
+
+
+def tar_of(members, mode="w:gz"):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode=mode) as archive:
+        for name, member in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(member)
+            archive.addfile(info, io.BytesIO(member))
+    return content.getvalue()

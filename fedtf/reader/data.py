@@ -13,6 +13,7 @@ from fedtf.errors import FedtfError, whole_number
 from fedtf.ops.randomness import Seed
 from fedtf.ops.tensors import known
 from fedtf.reader import streams
+from fedtf.reader.orders import Dataset
 from fedtf.reader.parser import Parser
 from fedtf.reader.preprocessor import Preprocessor
 from fedtf.reader.supply import Supply
@@ -26,8 +27,6 @@ from fedtf.terminal import count_of
 
 if TYPE_CHECKING:
     from fedtf.embedding.vgg16 import VGG16
-
-type Dataset = tf.data.Dataset
 
 
 def load(

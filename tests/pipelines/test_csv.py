@@ -3,7 +3,6 @@ import csv
 import gzip
 import io
 import lzma
-import tarfile
 import tempfile
 import zipfile
 from compression import zstd
@@ -16,7 +15,7 @@ from hypothesis import strategies as st
 
 import fedtf
 from fedtf import FedtfError
-from support import stored
+from support import stored, tar_of
 
 CLEAN = "dose,city,label\n1.5,Zürich,yes\n20,Oslo,no\n-0.25,Zürich,no\n1234.5,Oslo,yes\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -26,14 +25,6 @@ def zipped(text):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("folder/t.csv", text)
-    return content.getvalue()
-
-
-def tarred(text):
-    content, member = io.BytesIO(), tarfile.TarInfo("t.csv")
-    member.size = len(text.encode())
-    with tarfile.open(fileobj=content, mode="w") as archive:
-        archive.addfile(member, io.BytesIO(text.encode()))
     return content.getvalue()
 
 
@@ -68,7 +59,7 @@ VARIANTS = {
     "t.csv.bz2": bz2.compress(CLEAN.encode()),
     "t.csv.xz": lzma.compress(CLEAN.encode()),
     "t.csv.zst": zstd.compress(CLEAN.encode()),
-    "t.tar.zst": zstd.compress(tarred(CLEAN)),
+    "t.tar.zst": zstd.compress(tar_of({"t.csv": CLEAN.encode()}, "w")),
     "t.zip": zipped(CLEAN),
 }
 

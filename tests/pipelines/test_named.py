@@ -2,12 +2,10 @@ import functools
 import gzip
 import hashlib
 import http.server
-import io
 import json
 import os
 import pickle
 import struct
-import tarfile
 import threading
 
 import numpy as np
@@ -19,7 +17,7 @@ import fedtf
 from fedtf import FedtfError
 from fedtf.pipelines.sources import download
 from fedtf.records.dataset import StoredDataset
-from support import images, stored
+from support import images, stored, tar_of
 
 GREY, DIGITS = images(12, (28, 28), classes=10)
 COLOUR, _ = images(12, (32, 32, 3))
@@ -52,16 +50,6 @@ def idx_files(pixels=GREY):
         for prefix in ("train", "t10k")
         for kind, array in (("images-idx3", pixels), ("labels-idx1", DIGITS))
     }
-
-
-def tar_of(members):
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w:gz") as archive:
-        for name, member in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(member)
-            archive.addfile(info, io.BytesIO(member))
-    return content.getvalue()
 
 
 def assert_holds(out, x, y):
