@@ -65,6 +65,7 @@ class Source:
     missing: str = "error"
     # Text columns that the user has vouched for, and that may have mostly unique values.
     vouched: frozenset[int] = frozenset()
+    is_label_vouched: bool = False
     notes: tuple[str, ...] = ()
     needs_tensorflow: bool = False
     # Each split's values, if workers can `take` any rows of them. They are then never staged.

@@ -81,6 +81,7 @@ def csv(request: Request) -> Source:
         schema={"column_names": tuple(features)},
         from_text=True,
         vouched=frozenset(at for at, name in enumerate(features) if name in categorical),
+        is_label_vouched=label in categorical,
         notes=tuple(notes),
     )
 

@@ -16,6 +16,7 @@ from fedtf.records.missing import MISSING_NUMBER
 
 _SEPARATORS = "\t;|, "
 _PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)", re.I)
+_STARTS_NUMBER = re.compile(r"[-+−.,\diI]")
 _MOST_TITLE_ROWS = 30
 _TELLING_ROWS = 20
 
@@ -54,6 +55,14 @@ class Dialect:
             return None
         cell = cell.replace(self.decimal, ".")
         return cell if _PLAIN_NUMBER.fullmatch(cell) else None
+
+
+def may_be_number(cell: str) -> bool:
+    """With either decimal mark, and the digits of any script."""
+    if not _STARTS_NUMBER.match(cell):
+        return False
+    plain = re.sub(r"\d", "1", cell)
+    return any(Dialect(";", decimal).number(plain) for decimal in ".,")
 
 
 class BadQuotes(Exception):

@@ -1,7 +1,7 @@
 """Joins what the scan found, block by block, into one pool of rows and one schema."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,14 @@ from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.options import Values
 from fedtf.pipelines.planning.pool import Pool
 from fedtf.pipelines.sources.base import Source
+from fedtf.pipelines.sources.dialect import may_be_number
 from fedtf.pipelines.sources.table import inexact
 from fedtf.pipelines.steps.scan import BlockId, Scanned, narrowest, read_staged
 from fedtf.records.schema import SPLITS, Schema
 
 _AMOUNT = re.compile(r"[-(]?[$€£¥₹][-\d.,\s]+\)?|[-\d.,\s]+[%$€£¥₹]")
-_NUMBER = re.compile(r"[-+−]?(\d++[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+# Fewer labels than this say too little about what they are.
+_TELLING_CLASSES = 20
 
 
 def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
@@ -69,6 +71,8 @@ def _labels(
     if isinstance(labels, Coded):
         if values.task == "regression":
             raise FedtfError(f"Regression needs numbers, and one label is {labels.names[-1]!r}.")
+        if source.from_text and not (values.task or source.is_label_vouched):
+            _check_are_not_numbers("The label", labels.names, "pass --task classification")
         _check_names("The label", labels.names, source, values)
     elif values.task == "regression" or not (values.task or columns.is_whole(labels)):
         return labels.astype(np.float64), None
@@ -81,6 +85,15 @@ def _labels(
         raise FedtfError(
             f"The label has {len(coded.names):,} values, past the limit of {limits.CLASSES:,} "
             "classes. If it is a quantity, pass --task regression."
+        )
+    is_scattered = not isinstance(labels, Coded) and float(labels.max()) - float(
+        labels.min()
+    ) >= 2 * len(coded.names)
+    is_mostly_unique = len(coded.names) > max(len(coded.codes) / 2, _TELLING_CLASSES)
+    if is_scattered and is_mostly_unique and not values.task:
+        raise FedtfError(
+            f"The label has {len(coded.names):,} different whole numbers in {len(coded.codes):,} "
+            "rows, like a quantity. Pass --task regression, or classification if they are classes."
         )
     return coded.codes, coded.names
 
@@ -137,17 +150,21 @@ def _check_are_categories(column: str, names: set[str], rows: int) -> None:
             f"Column {column!r} has amounts with a unit, such as {min(names)!r}. Save them as "
             "plain numbers, or name it in --categorical or --drop."
         )
-    # A word such as "-" or "<5" may fill most cells of a column of numbers.
-    words = {name for name in names if not _NUMBER.fullmatch(name)}
-    if words and len(names) - len(words) >= max(len(words), 3):
-        raise FedtfError(
-            f"Column {column!r} has {min(words)[:40]!r} among numbers. Correct those cells, empty "
-            "them if they are missing, or name the column in --categorical or --drop."
-        )
+    _check_are_not_numbers(f"Column {column!r}", names, "name it in --categorical or --drop")
     if len(names) > max(rows / 2, min(rows - 1, 9), 4):
         raise FedtfError(
             f"Column {column!r} has {len(names):,} different values in {rows:,} rows, like "
             "names, dates or identifiers. Name it in --drop, or in --categorical to keep it."
+        )
+
+
+def _check_are_not_numbers(what: str, names: Collection[str], remedy: str) -> None:
+    """A word such as "-" or "<5" may fill most cells of a column of numbers."""
+    words = [name for name in names if not may_be_number(name)]
+    if words and len(names) - len(words) >= max(len(words), 3):
+        raise FedtfError(
+            f"{what} has {min(words)[:40]!r} among numbers. Correct those cells, empty them if "
+            f"they are missing, or {remedy}."
         )
 
 

@@ -107,14 +107,39 @@ def test_a_group_cannot_reach_the_test_split_by_another_spelling(convert, file, 
         convert("csv", **options, letter_case="fold")
 
 
-@pytest.mark.parametrize("word", ["-", ".", "<5", "#DIV/0!"])
-def test_a_word_in_most_cells_does_not_turn_numbers_into_categories(convert, file, word):
-    cells = [word] * 9 + ["7", "10,5", "-2"]
+@pytest.mark.parametrize(
+    ("word", "numbers"),
+    [
+        *((word, ["7", "10,5", "-2"]) for word in ("-", ".", "<5", "#DIV/0!")),
+        ("-", ["1,234.50", "2,000.00", "13,100.25"]),
+        ("-", ["1.234,50", "2 000", "inf"]),
+        ("-", ["１２", "٣", "−4"]),
+    ],
+)
+def test_a_word_in_most_cells_does_not_turn_numbers_into_categories(convert, file, word, numbers):
+    cells = [word] * 9 + numbers
     source = file("t.csv", "dose;label\n" + "".join(f"{cell};0\n" for cell in cells))
     with pytest.raises(FedtfError, match=f"'dose' has '{word}' among numbers"):
         convert("csv", source=source)
     (names,) = stored(convert("csv", source=source, categorical="dose")).schema.categories
     assert set(names) == set(cells)
+
+
+@pytest.mark.parametrize("remedy", [{"task": "classification"}, {"categorical": "label"}])
+def test_a_word_in_most_labels_does_not_turn_numbers_into_classes(convert, file, remedy):
+    cells = ["-"] * 9 + ["0.5", "1.25", "3"]
+    source = file("t.csv", "x,label\n" + "".join(f"1,{cell}\n" for cell in cells))
+    with pytest.raises(FedtfError, match="The label has '-' among numbers"):
+        convert("csv", source=source)
+    assert set(stored(convert("csv", source=source, **remedy)).schema.class_names) == set(cells)
+
+
+def test_prices_do_not_become_classes_unasked(convert, file):
+    source = file("t.csv", "x,label\n" + "".join(f"1,{1000 + 50 * n}\n" for n in range(30)))
+    with pytest.raises(FedtfError, match="30 different whole numbers in 30 rows"):
+        convert("csv", source=source)
+    assert stored(convert("csv", source=source, task="regression")).schema.is_regression
+    assert stored(convert("csv", source=source, task="classification")).schema.num_classes == 30
 
 
 def test_a_few_numbers_among_names_are_categories(convert, file):
