@@ -1,5 +1,6 @@
 """The second source of rows: files read and checked inside the graph, for one iterator."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +77,10 @@ def load(schema: Schema, remote: bool, pieces: Pieces, table: Table) -> tf.Tenso
         piece = Pieces(*(part[index] for part in pieces))
         places = tf.range(ends[index], ends[index + 1])
         found = _decoded(schema, _records(schema, remote, piece))
-        written = [tf.raw_ops.InplaceUpdate(x=x, i=places, v=v) for x, v in zip(table, found)]
+        written = [
+            tf.raw_ops.InplaceUpdate(x=_in_words(whole), i=places, v=_in_words(part))
+            for whole, part in zip(table, found)
+        ]
         with tf.control_dependencies(written):
             rows += tf.size(places)
         # The index waits for nothing, so the next files are read meanwhile.
@@ -84,6 +88,16 @@ def load(schema: Schema, remote: bool, pieces: Pieces, table: Table) -> tf.Tenso
 
     count = tf.size(pieces.sizes)
     return tf.range(tf.while_loop(lambda n, _: n < count, add, (0, 0), parallel_iterations=3)[1])
+
+
+def _in_words(rows: tf.Tensor) -> tf.Tensor:
+    """The same memory as floats, which `InplaceUpdate` copies up to 14 times as fast as bytes."""
+    row_bytes = rows.dtype.size * math.prod(rows.shape[1:])
+    for word in (tf.float64, tf.float32, tf.float16):
+        if word.size > rows.dtype.size and not row_bytes % word.size:
+            shape = [-1, row_bytes // word.size, word.size // rows.dtype.size]
+            return tf.bitcast(tf.reshape(rows, shape), word)
+    return rows
 
 
 def _records(schema: Schema, remote: bool, piece: Pieces) -> tf.Tensor:

@@ -98,8 +98,8 @@ def windows(
     batching: Batching, pieces: Pieces, count: tf.Tensor, scaling: Scaling | None, at: Progress
 ) -> Any:
     """A view too large for memory: each epoch is `count` equal windows, shuffled in turn."""
-    size, batch = tf.reduce_sum(pieces.sizes), batching.size
-    skipped = at.first_step * batch
+    size, bulk = tf.reduce_sum(pieces.sizes), batching.bulk_rows
+    skipped = at.first_step * batching.size
 
     def window(table: Table, number: tf.Tensor) -> Dataset:
         epoch, place = number // count, number % count
@@ -111,15 +111,15 @@ def windows(
         )
         rows = loaded(batching, dealt.between(first, last), table)
         order = _shuffled(batching, rows.positions, at.key, number)
-        start = epoch * size + first
-        begin = tf.maximum(start, skipped)
+        start, end = (epoch * size + edge - skipped for edge in (first, last))
+        begin = tf.maximum(start, 0)
 
-        # Cut on the grid of batches, so that only those at the window's edges need joining.
+        # Cut on the grid of bulks, so that only those at the window's edges need joining.
         def piece(step: tf.Tensor) -> Table:
-            low = tf.maximum(step * batch, begin)
-            return rows.table.take(order[low - start : (step + 1) * batch - start])
+            low = tf.maximum(step * bulk, begin)
+            return rows.table.take(order[low - start : (step + 1) * bulk - start])
 
-        return inline_map(Dataset.range(begin // batch, -((epoch * -size - last) // batch)), piece)
+        return inline_map(Dataset.range(begin // bulk, -(-end // bulk)), piece)
 
     first_window = skipped // size * count + ((skipped % size + 1) * count - 1) // size
 
@@ -128,8 +128,8 @@ def windows(
         numbers = Dataset.range(first_window, tf.minimum(at.epochs, ENDLESS // count) * count)
         return _flat_map(numbers, lambda number: window(table, number))
 
-    batches = rebatched(_flat_map(Dataset.range(1), all_windows), batch, batching.drop_remainder)
-    return ready(_parsed(batching, batches, lambda rows: rows, scaling, at), at)
+    bulks = rebatched(_flat_map(Dataset.range(1), all_windows), bulk, batching.has_whole_bulks)
+    return _batched(batching, _parsed(batching, bulks, lambda rows: rows, scaling, at), at)
 
 
 def chunks(

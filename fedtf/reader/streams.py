@@ -51,7 +51,7 @@ def epochs(
     steps = steps_in(rows, batch_size, drop_remainder)
     key = supply.key(view, seed, "stream") if shuffled else 0
     fits = supply.is_cached or size <= budget
-    bulk = supply.bulk(batch_size, sharing, shuffled) if fits else 1
+    bulk = supply.bulk(batch_size, sharing, shuffled)
     batching, scaling = _batching(
         supply,
         view,

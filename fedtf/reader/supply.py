@@ -85,7 +85,9 @@ class Supply:
             return 1  # Each batch has draws of its own.
         held = min(self.split.info.rows // 8, self.budget_rows // 16) * held_bytes(self.schema)
         room = min(_BULK_BYTES, held // sharing)
-        batch_bytes = batch_size * Parsing(self.parser, self.schema).x_bytes
+        # Only from the cache are rows parsed without a copy in their stored type.
+        copied = 0 if self.is_cached else self.schema.row_bytes
+        batch_bytes = batch_size * max(Parsing(self.parser, self.schema).x_bytes, copied)
         return 1 if batch_bytes > _LARGE_BATCH else min(max(room // batch_bytes, 1), _MOST_BULK)
 
     def key(self, view: View, seed: object, purpose: str) -> int:
