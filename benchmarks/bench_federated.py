@@ -122,20 +122,26 @@ compare(
 )
 peers.clear()
 
-path = fedtf.convert(
-    "epsilon", folder / "epsilon", source=generated.epsilon(folder / "rows", 100_000), clients=100
-)
-os.sync()  # Or writing it out would take a core from the contenders.
-stock, budget = Stock(path), 160_000_000
-files = tf.data.Dataset.from_tensor_slices(stock.files).shuffle(len(stock.files)).repeat()
-peers = {}
-for cycle in (4, 16):
-    records = files.interleave(tf.data.TFRecordDataset, cycle, 16, AUTO, deterministic=False)
-    batches = records.shuffle(budget // 16_000).batch(256).map(stock.whole, AUTO).prefetch(2)
-    peers[f"stock, interleaving {cycle} files"] = taking(400, batches)
-ours = taking(400, fedtf.load(path, memory=budget).stream(256, seed=0))
-limit = "reading the files", lambda: [len(Path(file).read_bytes()) for file in stock.files]
-compare("`stream(256)` of Epsilon, ten times `memory`", ours, peers, limit=limit, per=400)
+
+def beyond_memory(name, path, batch):
+    os.sync()  # Or writing it out would take a core from the contenders.
+    stock, peers = Stock(path), {}
+    budget, steps = stock.rows // 10 * stock.schema.row_bytes, stock.rows // batch
+    files = tf.data.Dataset.from_tensor_slices(stock.files).shuffle(len(stock.files)).repeat()
+    for cycle in (4, 16):
+        records = files.interleave(tf.data.TFRecordDataset, cycle, 16, AUTO, deterministic=False)
+        batches = records.shuffle(stock.rows // 10).batch(batch).map(stock.whole, AUTO).prefetch(2)
+        peers[f"stock, interleaving {cycle} files"] = taking(steps, batches)
+    ours = taking(steps, fedtf.load(path, memory=budget).stream(batch, seed=0))
+    limit = "reading the files", lambda: [len(Path(file).read_bytes()) for file in stock.files]
+    compare(f"`stream({batch})` of {name}, ten times `memory`", ours, peers, limit=limit, per=steps)
+
+
+rows = generated.epsilon(folder / "rows", 100_000)
+for name, files in (("epsilon", rows), ("cifar10", source("cifar10")), ("adult", source("adult"))):
+    path = fedtf.convert(name, folder / name, source=files, clients=100)
+    for batch in (32, 256):
+        beyond_memory(name, path, batch)
 
 path = fedtf.convert(
     "csv",

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.ops.tensors import checked
+from fedtf.reader import remote
 from fedtf.reader.cache import Table, row_layout
 from fedtf.reader.view import View
-from fedtf.records import storage
 from fedtf.records.dataset import StoredSplit
 from fedtf.records.layout import EXACT_LABEL, layout_of
 from fedtf.records.schema import Schema
@@ -66,17 +66,17 @@ def blank_table(schema: Schema, rows: tf.Tensor) -> Table:
     return Table(*(tf.raw_ops.Empty(shape=[rows, *shape], dtype=dtype) for shape, dtype in layout))
 
 
-def load(schema: Schema, remote: bool, pieces: Pieces, table: Table) -> tf.Tensor:
-    """Overwrites the start of `table` with the pieces' rows, and then returns their positions.
+def load(schema: Schema, is_remote: bool, pieces: Pieces, table: Table, first: Any) -> tf.Tensor:
+    """Overwrites `table` from row `first` with the pieces' rows, then returns their positions.
 
     Writing in place lets every window use the same memory.
     """
-    ends = tf.cast(tf.concat([[0], tf.cumsum(pieces.sizes)], 0), tf.int32)
+    ends = tf.cast(tf.concat([[0], tf.cumsum(pieces.sizes)], 0) + first, tf.int32)
 
     def add(index: tf.Tensor, rows: tf.Tensor) -> Any:
         piece = Pieces(*(part[index] for part in pieces))
         places = tf.range(ends[index], ends[index + 1])
-        found = _decoded(schema, _records(schema, remote, piece))
+        found = _decoded(schema, _records(schema, is_remote, piece))
         written = [
             tf.raw_ops.InplaceUpdate(x=_in_words(whole), i=places, v=_in_words(part))
             for whole, part in zip(table, found)
@@ -87,7 +87,8 @@ def load(schema: Schema, remote: bool, pieces: Pieces, table: Table) -> tf.Tenso
         return index + 1, rows
 
     count = tf.size(pieces.sizes)
-    return tf.range(tf.while_loop(lambda n, _: n < count, add, (0, 0), parallel_iterations=3)[1])
+    _, rows = tf.while_loop(lambda n, _: n < count, add, (0, 0), parallel_iterations=3)
+    return ends[0] + tf.range(rows)
 
 
 def _in_words(rows: tf.Tensor) -> tf.Tensor:
@@ -100,22 +101,13 @@ def _in_words(rows: tf.Tensor) -> tf.Tensor:
     return rows
 
 
-def _records(schema: Schema, remote: bool, piece: Pieces) -> tf.Tensor:
-    if remote:
-        # Through the same client as everything else, with the same credentials and endpoint.
-        content = tf.numpy_function(_fetched, [piece.paths], tf.string, stateful=False)
-        content.set_shape([])
-    else:
-        content = tf.io.read_file(piece.paths)
+def _records(schema: Schema, is_remote: bool, piece: Pieces) -> tf.Tensor:
+    content = (remote.read_file if is_remote else tf.io.read_file)(piece.paths)
     sound = tf.bitcast(tf.fingerprint(content[None])[0], tf.int64) == piece.checksums
     cure = " is damaged: its checksum differs from the manifest's. Copy or convert it again."
     content = checked(content, sound, piece.paths + cure)
     records = tf.reshape(tf.io.decode_raw(content, tf.uint8), [-1, layout_of(schema).record_bytes])
     return records[piece.firsts : piece.firsts + piece.sizes]
-
-
-def _fetched(path: bytes) -> np.ndarray:
-    return np.array(storage.as_path(path.decode()).read_bytes(), object)
 
 
 def _decoded(schema: Schema, records: tf.Tensor) -> Table:

@@ -6,6 +6,7 @@ entered at any point.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
@@ -14,7 +15,7 @@ from fedtf.reader import loading
 from fedtf.reader.cache import Table
 from fedtf.reader.loading import Pieces
 from fedtf.reader.parsing import Parsing, Picked, Scaling
-from fedtf.reader.tfdata import ENDLESS, inline_map, rebatched, with_length
+from fedtf.reader.tfdata import ENDLESS, flat_map, inline_map, one_ahead, rebatched, with_length
 
 Dataset: TypeAlias = tf.data.Dataset  # noqa: UP040, since its methods are called too.
 
@@ -31,6 +32,7 @@ class Batching:
     drop_remainder: bool = True
     is_endless: bool = True
     fused: bool = False
+    reads_ahead: bool = False
     chunk_size: int = 1
     bulk: int = 1  # How many batches are parsed at once, to share the cost of the call.
 
@@ -61,13 +63,15 @@ def with_rows(
     """`use(rows)`. Rows that are not cached are loaded as an iterator starts, and end with it."""
     if isinstance(rows, Cached):
         return use(rows)
-    return _flat_map(Dataset.range(1), lambda _: use(loaded(batching, rows)))
+    return flat_map(Dataset.range(1), lambda _: use(loaded(batching, rows)))
 
 
-def loaded(batching: Batching, pieces: Pieces, table: Table | None = None) -> Cached:
+def loaded(
+    batching: Batching, pieces: Pieces, table: Table | None = None, first: Any = 0
+) -> Cached:
     schema = batching.parsing.schema
     table = table or loading.blank_table(schema, tf.reduce_sum(pieces.sizes))
-    return Cached(table, loading.load(schema, batching.remote, pieces, table))
+    return Cached(table, loading.load(schema, batching.remote, pieces, table, first))
 
 
 def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, at: Progress) -> Any:
@@ -97,9 +101,13 @@ def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, a
 def windows(
     batching: Batching, pieces: Pieces, count: tf.Tensor, scaling: Scaling | None, at: Progress
 ) -> Any:
-    """A view too large for memory: each epoch is `count` equal windows, shuffled in turn."""
+    """A view too large for memory: each epoch is `count` equal windows, shuffled in turn.
+
+    To read ahead, the next window is loaded into one half of a table while the other is used.
+    """
     size, bulk = tf.reduce_sum(pieces.sizes), batching.bulk_rows
-    skipped = at.first_step * batching.size
+    skipped, room = at.first_step * batching.size, -(-size // count)
+    halves = 2 if batching.reads_ahead else 1
 
     def window(table: Table, number: tf.Tensor) -> Dataset:
         epoch, place = number // count, number % count
@@ -109,7 +117,7 @@ def windows(
             if batching.shuffled
             else pieces
         )
-        rows = loaded(batching, dealt.between(first, last), table)
+        rows = loaded(batching, dealt.between(first, last), table, number % halves * room)
         order = _shuffled(batching, rows.positions, at.key, number)
         start, end = (epoch * size + edge - skipped for edge in (first, last))
         begin = tf.maximum(start, 0)
@@ -124,11 +132,12 @@ def windows(
     first_window = skipped // size * count + ((skipped % size + 1) * count - 1) // size
 
     def all_windows(_: tf.Tensor) -> Dataset:
-        table = loading.blank_table(batching.parsing.schema, -(-size // count))
+        table = loading.blank_table(batching.parsing.schema, halves * room)
         numbers = Dataset.range(first_window, tf.minimum(at.epochs, ENDLESS // count) * count)
-        return _flat_map(numbers, lambda number: window(table, number))
+        in_turn = one_ahead if batching.reads_ahead else flat_map
+        return in_turn(numbers, partial(window, table))
 
-    bulks = rebatched(_flat_map(Dataset.range(1), all_windows), bulk, batching.has_whole_bulks)
+    bulks = rebatched(flat_map(Dataset.range(1), all_windows), bulk, batching.has_whole_bulks)
     return _batched(batching, _parsed(batching, bulks, lambda rows: rows, scaling, at), at)
 
 
@@ -207,11 +216,6 @@ def _parsed(
         numbered = batches.enumerate(at.first_step)
         return inline_map(numbered, lambda step, batch: parse(augmenting_seed(at.key, step), batch))
     return inline_map(batches, lambda batch: parse(None, batch))
-
-
-def _flat_map(dataset: Dataset, function: Callable[[tf.Tensor], Dataset]) -> Dataset:
-    """Rows are loaded inside `function`. As an element they would be saved in checkpoints."""
-    return dataset.flat_map(tf.autograph.experimental.do_not_convert(function))
 
 
 def _batched(batching: Batching, bulks: Dataset, at: Progress) -> Dataset:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from fedtf.errors import FedtfError, whole_number
 from fedtf.reader import orders, tfdata
 from fedtf.reader import rounds as round_graph
+from fedtf.reader.cache import held_bytes
 from fedtf.reader.loading import pieces_of
 from fedtf.reader.orders import Batching, Dataset, Progress
 from fedtf.reader.parsing import Scaling
@@ -19,6 +20,8 @@ from fedtf.records import storage
 from fedtf.records.dataset import offsets
 
 _MOST_STEPS = 2**40
+# Bytes. Beside two windows, a smaller budget has no room for the files on their way in.
+_LEAST_TO_READ_AHEAD = 128 * 10**6
 
 
 @contextmanager
@@ -63,6 +66,7 @@ def epochs(
         drop_remainder=drop_remainder or count is None,
         is_endless=count is None,
         bulk=bulk,
+        reads_ahead=not fits and budget * held_bytes(supply.schema) >= _LEAST_TO_READ_AHEAD,
     )
     at = _progress(key, start_step, count, None if count is None else steps)
     if fits:

@@ -83,7 +83,8 @@ class Supply:
         """How many batches to parse at once. Two such bulks are held, and saved in a checkpoint."""
         if training and self.parser.augment:
             return 1  # Each batch has draws of its own.
-        held = min(self.split.info.rows // 8, self.budget_rows // 16) * held_bytes(self.schema)
+        share = 16 if self.is_cached else 64  # Windows take the whole budget themselves.
+        held = min(self.split.info.rows // 8, self.budget_rows // share) * held_bytes(self.schema)
         room = min(_BULK_BYTES, held // sharing)
         # Only from the cache are rows parsed without a copy in their stored type.
         copied = 0 if self.is_cached else self.schema.row_bytes

@@ -5,10 +5,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops, iterator_ops, structured_function
+from tensorflow.python.data.ops import dataset_ops, interleave_op, iterator_ops, structured_function
 from tensorflow.python.ops import gen_dataset_ops
 
 ENDLESS = 2**62
+_as_written = tf.autograph.experimental.do_not_convert
 
 
 def inline_map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
@@ -19,7 +20,7 @@ def inline_map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.dat
 class _InlineMap(dataset_ops.UnaryDataset):
     def __init__(self, dataset: tf.data.Dataset, function: Callable[..., Any]) -> None:
         self._function = structured_function.StructuredFunctionWrapper(
-            tf.autograph.experimental.do_not_convert(function),
+            _as_written(function),
             "inline_map",
             dataset=dataset,
             # This marks it as a function of one device, which each new iterator need not optimise.
@@ -42,6 +43,30 @@ class _InlineMap(dataset_ops.UnaryDataset):
     @property
     def element_spec(self) -> Any:
         return self._function.output_structure
+
+
+def flat_map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+    """Rows are loaded inside `function`. As an element they would be saved in checkpoints."""
+    return dataset.flat_map(_as_written(function))
+
+
+def one_ahead(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+    """`flat_map`, which starts the next dataset while one is read, and never a third."""
+
+    def deferred(element: tf.Tensor) -> tf.data.Dataset:
+        """The op holds a lock while it calls this, but not while it asks for the first element."""
+        return flat_map(tf.data.Dataset.range(1), lambda _: function(element))
+
+    return interleave_op._ParallelInterleaveDataset(
+        dataset,
+        _as_written(deferred),
+        cycle_length=1,
+        block_length=1,
+        num_parallel_calls=1,
+        buffer_output_elements=1,
+        prefetch_input_elements=1,
+        deterministic=True,
+    )
 
 
 def rebatched(dataset: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:

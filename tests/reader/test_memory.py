@@ -27,12 +27,13 @@ def growth(path, memory, warm, work):
     return int(finished.stdout)
 
 
-def test_a_dataset_of_ten_budgets_grows_the_process_by_at_most_one_and_a_half(tmp_path):
+def test_a_dataset_of_many_budgets_grows_the_process_by_at_most_one_and_a_half(tmp_path):
     x, y = np.zeros((40_000, 2000)), np.arange(40_000) % 2
-    path, budget = write_dataset(tmp_path / "d", {"train": (x, y, [400] * 100)}), x.nbytes // 10
+    path = write_dataset(tmp_path / "d", {"train": (x, y, [400] * 100)})
     warm = "next(iter(data.client(0).stream(32, seed=0)))"
     work = "assert sum(len(y) for _, y in data.stream(32, seed=0, epochs=2)) == 80_000"
-    assert growth(path, budget, warm, work) < 1.5 * budget
+    for budget in (x.nbytes // 10, x.nbytes // 4):  # The larger one reads ahead.
+        assert growth(path, budget, warm, work) < 1.5 * budget
 
 
 def test_visiting_4_000_clients_leaks_no_memory(tmp_path):
