@@ -59,11 +59,22 @@ def cutoff_of(row: tf.Tensor, k_for: Callable[[Any], Any]) -> tuple[Cutoff, Valu
     spots = np.sort(np.arange(_SAMPLE) * 0.6180339887498949 % 1 * size).astype(np.int32)
     sample = magnitudes_of(tf.gather(row, spots))
     threshold = kth_largest(sample, int(_with_margin(k / size * _SAMPLE)))
-    *found, in_band, wanted = fused(_narrowed, (k_for,), [row], [threshold, tf.constant(k)])
+    *found, in_band, count, wanted = fused(_narrowed, (k_for,), [row], [threshold, tf.constant(k)])
+
+    def filled_with_zeros() -> tuple[Values, Values, tf.Tensor]:
+        """As for an embedding's gradient. The first k values hold enough zeros."""
+        start = values_of(row[:k])
+        zeros = start.where(start.magnitudes == 0)
+        return Values(*(tf.concat(parts, 0) for parts in zip(found, zeros))), zeros, k - count
+
     candidates, band, wanted = tf.cond(
         wanted > 0,
         lambda: (Values(*found), Values(*found).where(in_band), wanted),
-        lambda: (values_of(row), values_of(row), tf.constant(k)),
+        lambda: tf.cond(
+            (threshold == 0) & (count < k),
+            filled_with_zeros,
+            lambda: (values_of(row), values_of(row), tf.constant(k)),
+        ),
     )
     least = kth_largest(band.magnitudes, wanted)
     wanted -= tf.reduce_sum(tf.cast(band.magnitudes > least, tf.int32))
@@ -79,7 +90,7 @@ def _with_margin(count: Any) -> Any:
 def _narrowed(
     k_for: Callable[[Any], Any], row: tf.Tensor, threshold: tf.Tensor, k: tf.Tensor
 ) -> tuple[tf.Tensor, ...]:
-    """The candidates, which are in the kth's band, and how many of those to keep.
+    """The candidates, which are in the kth's band, their count, and how many of the band to keep.
 
     That is 0 if the sample misled, so that the candidates are too few or too many.
     """
@@ -93,7 +104,7 @@ def _narrowed(
     band = tf.reduce_sum(tf.cast(totals < k, tf.int32))
     wanted = k - tf.reduce_max(tf.where(totals < k, totals, 0))
     is_enough = (count >= k) & (count <= tf.size(indices))
-    return indices, magnitudes, bands == band, tf.where(is_enough, wanted, 0)
+    return indices, magnitudes, bands == band, count, tf.where(is_enough, wanted, 0)
 
 
 def _above(row: tf.Tensor, threshold: tf.Tensor, room: int) -> tuple[Values, tf.Tensor]:
