@@ -17,6 +17,11 @@ from fedtf.records.missing import MISSING_NUMBER
 _SEPARATORS = "\t;|, "
 _PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)", re.I)
 _STARTS_NUMBER = re.compile(r"[-+−.,\diI]")
+# What Markdown and database shells draw under a header or around a table, and print below it.
+_UNDERLINE = re.compile(r":?-+:?|=+")
+_DECORATION = re.compile(
+    r"(?=.*(---|===))[-=+ ]+|\(\d+ rows?( affected)?\)|\d+ rows? in set \(.*\)"
+)
 _MOST_TITLE_ROWS = 30
 _TELLING_ROWS = 20
 
@@ -27,7 +32,7 @@ class Dialect:
     decimal: str = "."
 
     def rows(self, text: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-        """The rows that are not empty, each with the line it starts on, counted from 0."""
+        """The rows that are not empty or decoration, each with its first line, counted from 0."""
         csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
         if self.separator == " ":
             text = re.sub(r"(?m)^ +| +(?=\r?$)", "", text)
@@ -36,7 +41,8 @@ class Dialect:
         line = 0
         try:
             for cells in reader:
-                if "".join(cells).strip():
+                text = "".join(cells).strip()
+                if text and (len(cells) > 1 or not _DECORATION.fullmatch(text)):
                     yield line, [cell.strip() for cell in cells]
                 line = reader.line_num
         except csv.Error as error:
@@ -88,6 +94,8 @@ class Head:
 
 def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
     """`label` helps to find the header: it is a name in it, or a position."""
+    if re.search(r"(?im)^@attribute\s", text.head[: 2**16]):
+        raise FedtfError(f"{text.file} is in Weka's ARFF format. Save it as CSV.")
     separator, width = max(
         (_agreement(text.head, separator) for separator in _SEPARATORS), key=lambda found: found[0]
     )[1:]
@@ -105,18 +113,24 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
         )
     )
     first = _first_row([cells for _, cells in rows[:_MOST_TITLE_ROWS]], width, label)
+    last, top = rows[first]
+    last += sum(cell.count("\n") for cell in top)
+    is_underlined = not _has_numbers(top) and _starts_with_an_underline(
+        [cells for _, cells in rows[first + 1 :]]
+    )
+    if is_underlined:
+        last = rows.pop(first + 1)[0]
     below = [cells for _, cells in rows[first + 1 :] if len(cells) == width]
-    top = rows[first][1]
     if separator == " " and top[0] == "#" and len(top) > width:
         top = top[1:]  # As np.savetxt writes a header.
-    has_header = not is_position(label) or _looks_like_header(top, below)
+    has_header = not is_position(label) or is_underlined or _looks_like_header(top, below)
     if has_header:
         if _starts_with_a_header(below) and below[0] != top:
             raise FedtfError(
                 f"{text.file}, line {rows[first + 1][0] + 1}: this looks like a second header. "
                 "Remove one of the two."
             )
-        skip = rows[first][0] + 1 + sum(cell.count("\n") for cell in top)
+        skip = last + 1
     else:
         skip, below = rows[first][0], [top] * (len(top) == width) + below
     dialect = Dialect(separator, _decimal_mark(text, separator, below, decimal))
@@ -142,6 +156,13 @@ def _first_row(rows: list[list[str]], width: int, label: str) -> int:
             if named and (place <= first or not _has_numbers(cells)):
                 return place
     return first
+
+
+def _starts_with_an_underline(rows: list[list[str]]) -> bool:
+    """Dashes that recur further down are values."""
+    marks = set(rows[0]) - {""} if rows else set()
+    is_drawn = all(map(_UNDERLINE.fullmatch, marks)) and any(len(mark) > 2 for mark in marks)
+    return is_drawn and all(marks.isdisjoint(cells) for cells in rows[1:])
 
 
 def _has_numbers(cells: Sequence[str]) -> bool:

@@ -151,7 +151,8 @@ class Table:
             ) from None
         for line, row in rows:
             if len(row) < self.width or any(row[self.width :]):
-                cause = "Is the file complete" if len(row) < self.width else "Is a quote missing"
+                is_short = len(row) < self.width
+                cause = "Is it a note, or is the file cut" if is_short else "Is a quote missing"
                 raise FedtfError(
                     f"{chunk.place(line)}: expected {self.width} fields, found {len(row)}. {cause}?"
                 )

@@ -32,7 +32,13 @@ def lines(change):
     return "".join(change(n, line) + "\n" for n, line in enumerate(CLEAN.splitlines()))
 
 
+BARS = lines(lambda _, line: f"| {line.replace(',', ' | ')} |")
+RULE = "+------+------+-----+\n"
 VARIANTS = {
+    "markdown.txt": BARS.replace("\n", "\n|---:|:---|:-:|\n", 1),
+    "mysql.txt": RULE + BARS.replace("\n", "\n" + RULE, 1) + RULE + "4 rows in set (0.00 sec)\n",
+    "psql.txt": CLEAN.replace(",", " | ").replace("\n", "\n----+----+---\n", 1) + "(4 rows)\n\n",
+    "sqlcmd.csv": CLEAN.replace("\n", "\n----,----,-----\n", 1) + "\n(4 rows affected)\n",
     "clean.csv": CLEAN,
     "crlf.csv": CLEAN.replace("\n", "\r\n"),
     "cr.csv": CLEAN.replace("\n", "\r"),
@@ -140,6 +146,16 @@ def test_prices_do_not_become_classes_unasked(convert, file):
         convert("csv", source=source)
     assert stored(convert("csv", source=source, task="regression")).schema.is_regression
     assert stored(convert("csv", source=source, task="classification")).schema.num_classes == 30
+
+
+@pytest.mark.parametrize("rows", [["--,++", "+,-"], ["---,---", "+,---"], ["-,--", "+,+"]])
+def test_a_first_row_of_signs_is_no_underline(convert, file, rows):
+    assert len(stored(convert("csv", source=file("t.csv", "\n".join(["a,label", *rows])))).y) == 2
+
+
+def test_arff_is_named(convert, file):
+    with pytest.raises(FedtfError, match="ARFF"):
+        convert("csv", source=file("t.arff", "@relation r\n@ATTRIBUTE a real\n@data\n1,0\n"))
 
 
 def test_a_few_numbers_among_names_are_categories(convert, file):
