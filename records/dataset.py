@@ -1,6 +1,7 @@
 """A dataset on disk, read with NumPy. Nothing is returned before its checksum has passed."""
 
 import io
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from fedtf.records import storage
 from fedtf.records.layout import layout_of
 from fedtf.records.manifest import Manifest, damaged
 from fedtf.records.schema import Rows
+from fedtf.threads import ahead
+
+# Requests to an object store mostly wait, so many are made at once.
+_MOST_REQUESTS, _BYTES_UNDER_WAY = 32, 2**26
 
 
 def array_file(split: str, array: str) -> str:
@@ -53,7 +58,7 @@ class StoredDataset:
     def read_checked(self, name: str, checksum: str, size: int | None = None) -> bytes:
         path = self.folder / name
         try:
-            content = path.read_bytes()
+            content = storage.read(path)
         except FileNotFoundError:
             raise missing(path) from None
         if size is not None and len(content) != size:
@@ -88,6 +93,13 @@ class StoredSplit:
     def file_starts(self) -> np.ndarray:
         return offsets([file.rows for file in self.info.files])
 
+    @cached_property
+    def files_at_once(self) -> int:
+        if not storage.is_remote(self.dataset.folder):
+            return 2
+        largest = max(file.rows for file in self.info.files) * self.dataset.layout.record_bytes
+        return min(max(_BYTES_UNDER_WAY // largest, 2), _MOST_REQUESTS)
+
     def files_between(self, start: int, stop: int) -> range:
         """The files that hold any of the positions from `start` to `stop`."""
         first = int(np.searchsorted(self.file_starts, start, "right")) - 1
@@ -97,6 +109,9 @@ class StoredSplit:
         file, layout = self.info.files[index], self.dataset.layout
         size = file.rows * layout.record_bytes
         return layout.decode(self.dataset.read_checked(file.name, file.checksum, size))
+
+    def read_each(self, indices: Iterable[int]) -> Iterator[Rows]:
+        return ahead(self.read, indices, self.files_at_once)
 
     def read_between(self, index: int, start: int, stop: int) -> Rows:
         """Those rows of one file whose positions are from `start` to `stop`."""

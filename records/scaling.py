@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -23,8 +23,10 @@ def divisor(std: np.ndarray) -> np.ndarray:
 class ClientScaling:
     """Each client's mean and deviation in one split, computed from its rows on first use."""
 
-    def __init__(self, split: StoredSplit, read: Callable[[int], Rows] | None = None) -> None:
-        self._split, self._read = split, read or split.read
+    def __init__(
+        self, split: StoredSplit, read_each: Callable[[list[int]], Iterator[Rows]] | None = None
+    ) -> None:
+        self._split, self._read_each = split, read_each or split.read_each
         self._channels = split.dataset.schema.channels
         self._known = np.zeros(len(split.client_sizes), bool)
         self._mean, self._std = np.empty((2, len(self._known), self._channels))
@@ -46,8 +48,9 @@ class ClientScaling:
         begun = np.searchsorted(starts, split.file_starts[1:])
         ended = np.searchsorted(stops, split.file_starts[:-1], "right")
         parts: dict[int, list[Moments]] = defaultdict(list)
-        for file in np.flatnonzero(begun > ended).tolist():
-            values, here = self._read(file).values, slice(ended[file], begun[file])
+        files = np.flatnonzero(begun > ended).tolist()
+        for file, (values, *_) in zip(files, self._read_each(files)):
+            here = slice(ended[file], begun[file])
             firsts = np.maximum(starts[here] - split.file_starts[file], 0)
             sizes = np.minimum(stops[here] - split.file_starts[file], len(values)) - firsts
             is_whole = sizes == (stops - starts)[here]

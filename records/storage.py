@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import farmhash
 import numpy as np
@@ -45,6 +45,15 @@ def is_pipe(path: Path) -> bool:
 
 def size_of(path: Path) -> int:
     return path.stat().st_size
+
+
+def read(path: Path) -> bytes:
+    return read_remote([path])[0] if is_remote(path) else path.read_bytes()
+
+
+def read_remote(paths: list[Any]) -> list[bytes]:
+    """With one request each, side by side. `read_bytes` would first ask for the size."""
+    return paths[0].fs.cat_ranges([path.path for path in paths], None, None, on_error="raise")
 
 
 def write(path: Path, content: bytes | np.ndarray) -> None:

@@ -134,7 +134,7 @@ class _Job:
         under_way: deque[Rows] = deque()
 
         def inputs() -> Iterator[tuple[np.ndarray, ...]]:
-            files = ahead(split.read, range(len(split.info.files)), 2)
+            files = split.read_each(range(len(split.info.files)))
             for rows in _regrouped(files, repeat(batch_size)):
                 under_way.append(rows)
                 yield self._inputs(split, rows)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -54,12 +54,12 @@ class Cache:
             if len(wanted) == 1:
                 self._read(*wanted)
             elif wanted:
-                with ThreadPoolExecutor(2) as pool:
+                with ThreadPoolExecutor(self._split.files_at_once) as pool:
                     list(pool.map(self._read, wanted))
 
-    def read(self, file: int) -> Rows:
-        self.fill([file])
-        return Rows(*(part[self._span(file)] for part in self.rows))
+    def read_each(self, files: list[int]) -> Iterator[Rows]:
+        self.fill(files)
+        return (Rows(*(part[self._span(file)] for part in self.rows)) for file in files)
 
     def _read(self, file: int) -> None:
         for whole, part in zip(self.rows, self._split.read(file)):

@@ -1,6 +1,7 @@
 """The second source of rows: files read and checked inside the graph, for one iterator."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,28 +67,41 @@ def blank_table(schema: Schema, rows: tf.Tensor) -> Table:
     return Table(*(tf.raw_ops.Empty(shape=[rows, *shape], dtype=dtype) for shape, dtype in layout))
 
 
-def load(schema: Schema, is_remote: bool, pieces: Pieces, table: Table, first: Any) -> tf.Tensor:
+def load(schema: Schema, requests: int, pieces: Pieces, table: Table, first: Any) -> tf.Tensor:
     """Overwrites `table` from row `first` with the pieces' rows, then returns their positions.
 
-    Writing in place lets every window use the same memory.
+    Writing in place lets windows reuse their memory. Remote files are fetched `requests` at a time.
     """
     ends = tf.cast(tf.concat([[0], tf.cumsum(pieces.sizes)], 0) + first, tf.int32)
-
-    def add(index: tf.Tensor, rows: tf.Tensor) -> Any:
-        piece = Pieces(*(part[index] for part in pieces))
-        places = tf.range(ends[index], ends[index + 1])
-        found = _decoded(schema, _records(schema, is_remote, piece))
-        written = [
-            tf.raw_ops.InplaceUpdate(x=_in_words(whole), i=places, v=_in_words(part))
-            for whole, part in zip(table, found)
-        ]
-        with tf.control_dependencies(written):
-            rows += tf.size(places)
-        # The index waits for nothing, so the next files are read meanwhile.
-        return index + 1, rows
-
     count = tf.size(pieces.sizes)
-    _, rows = tf.while_loop(lambda n, _: n < count, add, (0, 0), parallel_iterations=3)
+
+    def added(low: Any, high: Any, content_of: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        """How many rows these pieces have, once they are written."""
+
+        def add(index: tf.Tensor, rows: tf.Tensor) -> Any:
+            piece = Pieces(*(part[index] for part in pieces))
+            places = tf.range(ends[index], ends[index + 1])
+            found = _decoded(schema, _records(schema, piece, content_of(index)))
+            written = [
+                tf.raw_ops.InplaceUpdate(x=_in_words(whole), i=places, v=_in_words(part))
+                for whole, part in zip(table, found)
+            ]
+            with tf.control_dependencies(written):
+                rows += tf.size(places)
+            # The index waits for nothing, so the next files are read meanwhile.
+            return index + 1, rows
+
+        return tf.while_loop(lambda n, _: n < high, add, (low, 0), parallel_iterations=3)[1]
+
+    def add_remote(low: tf.Tensor, rows: tf.Tensor) -> Any:
+        high = tf.minimum(low + requests, count)
+        contents = remote.read_files(pieces.paths[low:high])
+        return high, rows + added(low, high, lambda index: contents[index - low])
+
+    if requests:
+        _, rows = tf.while_loop(lambda n, _: n < count, add_remote, (0, 0), parallel_iterations=1)
+    else:
+        rows = added(0, count, lambda index: tf.io.read_file(pieces.paths[index]))
     return ends[0] + tf.range(rows)
 
 
@@ -101,8 +115,7 @@ def _in_words(rows: tf.Tensor) -> tf.Tensor:
     return rows
 
 
-def _records(schema: Schema, is_remote: bool, piece: Pieces) -> tf.Tensor:
-    content = (remote.read_file if is_remote else tf.io.read_file)(piece.paths)
+def _records(schema: Schema, piece: Pieces, content: tf.Tensor) -> tf.Tensor:
     sound = tf.bitcast(tf.fingerprint(content[None])[0], tf.int64) == piece.checksums
     cure = " is damaged: its checksum differs from the manifest's. Copy or convert it again."
     content = checked(content, sound, piece.paths + cure)

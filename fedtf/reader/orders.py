@@ -26,7 +26,7 @@ _DEALING, _AUGMENTING = 1, 2
 @dataclass(frozen=True, kw_only=True)
 class Batching:
     parsing: Parsing
-    remote: bool
+    requests: int  # How many files are fetched at once, or 0 if they are local.
     size: int
     shuffled: bool = True
     drop_remainder: bool = True
@@ -71,7 +71,7 @@ def loaded(
 ) -> Cached:
     schema = batching.parsing.schema
     table = table or loading.blank_table(schema, tf.reduce_sum(pieces.sizes))
-    return Cached(table, loading.load(schema, batching.remote, pieces, table, first))
+    return Cached(table, loading.load(schema, batching.requests, pieces, table, first))
 
 
 def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, at: Progress) -> Any:

@@ -1,4 +1,4 @@
-"""Reads a remote file inside a graph, with the same client and credentials as everything else."""
+"""Reads remote files inside a graph, with the same client and credentials as everything else."""
 
 import atexit
 import threading
@@ -14,16 +14,20 @@ _exiting, _was_asked = threading.Event(), threading.Event()
 _busy_threads: set[int] = set()
 
 
-def read_file(path: tf.Tensor) -> tf.Tensor:
-    return tf.ensure_shape(tf.numpy_function(_fetched, [path], tf.string, stateful=False), [])
+def read_files(paths: tf.Tensor) -> tf.Tensor:
+    """All at once, from one of TensorFlow's threads."""
+    return tf.ensure_shape(tf.numpy_function(_fetched, [paths], tf.string, stateful=False), [None])
 
 
-def _fetched(path: bytes) -> np.ndarray:
+def _fetched(urls: np.ndarray) -> np.ndarray:
     _busy_threads.add(threading.get_ident())
     try:
         # No content fails the checksum, which ends the graph's loop over the files.
-        content = b"" if _exiting.is_set() else storage.as_path(path.decode()).read_bytes()
-        return np.array(content, object)
+        contents = dict.fromkeys(urls, b"")
+        if not _exiting.is_set():
+            paths = [storage.as_path(url.decode()) for url in contents]
+            contents = dict(zip(contents, storage.read_remote(paths)))
+        return np.array([contents[url] for url in urls], object)
     finally:
         _was_asked.set()
         _busy_threads.discard(threading.get_ident())

@@ -166,7 +166,7 @@ def _batching(
     parsing, scaling = supply.parsing(view.clients[view.sizes > 0], training)
     batching = Batching(
         parsing=parsing,
-        remote=storage.is_remote(supply.stored.folder),
+        requests=supply.split.files_at_once if storage.is_remote(supply.stored.folder) else 0,
         size=whole_number("batch_size", size, 1),
         fused=parsing.is_worth_fusing(fused_rows),
         **options,

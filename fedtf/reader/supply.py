@@ -1,5 +1,6 @@
 """What all views of one `load` share: the split, its parser, the budget and the cache."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -46,13 +47,14 @@ class Supply:
     def _cache(self) -> Cache:
         return Cache(self.split)
 
-    def read(self, file: int) -> Rows:
-        return self._cache.read(file) if self.is_cached else self.split.read(file)
+    def read_each(self, files: list[int]) -> Iterator[Rows]:
+        return (self._cache if self.is_cached else self.split).read_each(files)
 
     def column(self, view: View, name: str) -> np.ndarray:
         """One of the small arrays of `Rows`, for a view's rows in order."""
         runs, files = view.pieces(self.split.file_starts)
-        parts = {file: getattr(self.read(file), name) for file in np.unique(files).tolist()}
+        needed = np.unique(files).tolist()
+        parts = {file: getattr(rows, name) for file, rows in zip(needed, self.read_each(needed))}
         bases = np.cumsum([0, *map(len, parts.values())])[np.searchsorted(list(parts), files)]
         within = View(runs.clients, runs.starts - self.split.file_starts[files] + bases, runs.sizes)
         return np.concatenate([np.empty(0, np.int64), *parts.values()])[within.positions()]
@@ -145,4 +147,4 @@ class Supply:
     def _client_scaling(self) -> ClientScaling:
         if self.parser.normalize == "client" and self.split.name != "train":
             return ClientScaling(self.stored.split("train"))
-        return ClientScaling(self.split, self.read)
+        return ClientScaling(self.split, self.read_each)

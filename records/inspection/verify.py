@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ import numpy as np
 from fedtf.errors import FedtfError
 from fedtf.records import framing, storage
 from fedtf.records.dataset import StoredDataset, StoredSplit, missing
-from fedtf.records.manifest import MANIFEST
+from fedtf.records.manifest import MANIFEST, FileEntry
 from fedtf.records.stream import RecordFile
 from fedtf.terminal import progress
+from fedtf.threads import ahead
 
 
 @dataclass
@@ -88,20 +90,14 @@ def _verify_dataset(stored: StoredDataset) -> Verdict:
 def _split_problems(split: StoredSplit, can_count: bool, bar: Any) -> Iterator[str]:
     stored = split.dataset
     counts = np.zeros_like(split.label_counts) if can_count else np.zeros(0)
-    for index, file in enumerate(split.info.files):
-        path, size = stored.folder / file.name, file.rows * stored.layout.record_bytes
+    contents = ahead(partial(_sound_content, stored), split.info.files, split.files_at_once)
+    for index, (file, content) in enumerate(zip(split.info.files, contents)):
+        path = stored.folder / file.name
         bar.update(file.rows)
-        try:
-            content = stored.read_checked(file.name, file.checksum, size)
-            framed = np.frombuffer(content, np.uint8).reshape(file.rows, -1)
-            head = slice(framing.HEADER_BYTES)
-            sound = (framed[:, head] == stored.layout.template[head]).all()
-            if not sound or (framing.footers(framed) != framed[:, -framing.FOOTER_BYTES :]).any():
-                raise FedtfError(f"{path}: changed.")
-        except FedtfError:
+        if content is None:
             yield _diagnosis(path, file.rows, stored.layout.record_bytes)
             can_count = False
-        if can_count:
+        elif can_count:
             rows = stored.layout.decode(content)
             positions = np.arange(*split.file_starts[index : index + 2])
             owners = np.searchsorted(split.client_starts, positions, "right") - 1
@@ -116,6 +112,19 @@ def _split_problems(split: StoredSplit, can_count: bool, bar: Any) -> Iterator[s
     totals = {split.info.rows, int(split.file_starts[-1])}
     if can_count and (totals != {split.client_starts[-1]} or (counts != split.label_counts).any()):
         yield f"{stored.folder}: the {split.name} split's counts differ from the manifest's."
+
+
+def _sound_content(stored: StoredDataset, file: FileEntry) -> bytes | None:
+    try:
+        content = stored.read_checked(
+            file.name, file.checksum, file.rows * stored.layout.record_bytes
+        )
+    except FedtfError:
+        return None
+    framed = np.frombuffer(content, np.uint8).reshape(file.rows, -1)
+    heads, feet = framed[:, : framing.HEADER_BYTES], framed[:, -framing.FOOTER_BYTES :]
+    has_heads = (heads == stored.layout.template[: framing.HEADER_BYTES]).all()
+    return content if has_heads and (framing.footers(framed) == feet).all() else None
 
 
 def _diagnosis(path: Path, rows: int, record_bytes: int) -> str:

@@ -13,8 +13,8 @@ LEFT_OPEN = """
 import sys, time, fedtf.reader.streams
 from fsspec.implementations.memory import MemoryFileSystem as Store
 Store().put(sys.argv[1], "/d", recursive=True)
-opened = Store._open
-Store._open = lambda *given, **options: time.sleep(0.05) or opened(*given, **options)
+read = Store.cat_file
+Store.cat_file = lambda *given, **options: time.sleep(0.05) or read(*given, **options)
 fedtf.reader.streams._LEAST_TO_READ_AHEAD = 0
 data = fedtf.load("memory://d", memory=100_000)
 iterator = iter(data.{})
@@ -55,7 +55,7 @@ def test_the_next_window_is_read_while_one_is_used_and_no_third(path, monkeypatc
     copy, fetched = storage.as_path("memory://ahead"), []
     copy.fs.put(str(path), copy.path, recursive=True)
     fetch = remote._fetched
-    monkeypatch.setattr(remote, "_fetched", lambda file: fetched.append(file) or fetch(file))
+    monkeypatch.setattr(remote, "_fetched", lambda urls: fetched.extend(urls) or fetch(urls))
     iterator = iter(stream(copy))
     next(iterator)
     deadline = time.monotonic() + 30
