@@ -123,7 +123,6 @@ def _in_store(out: Any) -> Iterator[Build]:
     finally:
         with suppress(FileNotFoundError):
             store.rm_file((doomed / MANIFEST).path)
-        for name in names():
-            if name.startswith(doomed.path + "/") and name != claim.path:
-                store.rm_file(name)
+        left = [n for n in names() if n.startswith(doomed.path + "/") and n != claim.path]
+        storage.each(out, store.rm_file, left)
         store.rm_file(claim.path)

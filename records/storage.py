@@ -1,6 +1,7 @@
 """Local paths and object stores, behind pathlib's interface."""
 
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, cast
 
@@ -8,8 +9,10 @@ import farmhash
 import numpy as np
 
 from fedtf.errors import FedtfError
+from fedtf.threads import ahead
 
 Location = str | os.PathLike[str]
+_THREADS = 16
 
 
 def as_path(location: Location) -> Path:
@@ -35,7 +38,7 @@ def is_location(value: object) -> bool:
     return isinstance(value, str | os.PathLike) or hasattr(value, "protocol")
 
 
-def is_remote(path: Path) -> bool:
+def is_remote(path: Location) -> bool:
     return "://" in str(path)
 
 
@@ -56,9 +59,17 @@ def read_remote(paths: list[Any]) -> list[bytes]:
     return paths[0].fs.cat_ranges([path.path for path in paths], None, None, on_error="raise")
 
 
+def each[Item, Result](
+    place: Location, function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
+    """`map`, for work at `place`. On an object store that mostly waits, so threads share it."""
+    return list(ahead(function, items, _THREADS) if is_remote(place) else map(function, items))
+
+
 def write(path: Path, content: bytes | np.ndarray) -> None:
     """Writes a new file. Beam may do so twice at once, always with the same bytes."""
     if is_remote(path):
+        # Not `pipe_file`: a server may take a last \r for part of its multipart boundary.
         path.write_bytes(bytes(content))
         return
     # No truncation: a late second attempt must not empty what the first one finished.

@@ -65,11 +65,14 @@ def write_files(
     folder: Path, files: Sequence[tuple[str, int]], schema: Schema, rows: Rows
 ) -> Written:
     """Consecutive files, given their names and sizes. Small ones are quicker made together."""
-    records, entries = layout_of(schema).encode(rows), []
-    for (name, size), start in zip(files, offsets([size for _, size in files]).tolist()):
-        content = records[start : start + size].reshape(-1)
-        storage.write(folder / name, content)
-        entries.append(FileEntry(name, size, storage.checksum(content)))
+    records, starts = layout_of(schema).encode(rows), offsets([size for _, size in files]).tolist()
+
+    def written(place: int) -> FileEntry:
+        content = records[starts[place] : starts[place + 1]].reshape(-1)
+        storage.write(folder / files[place][0], content)
+        return FileEntry(*files[place], storage.checksum(content))
+
+    entries = storage.each(folder, written, range(len(files)))
     return Written(tuple(entries), Moments.of(rows.values, schema.channels))
 
 
@@ -90,8 +93,7 @@ def finish(
     for split in described:
         side_files[array_file(split, "client_sizes")] = _npy(splits[split].client_sizes)
         side_files[array_file(split, "label_counts")] = _npy(splits[split].label_counts)
-    for file, content in side_files.items():
-        storage.write(folder / file, content)
+    storage.each(folder, lambda file: storage.write(folder / file, side_files[file]), side_files)
     manifest = Manifest(
         name=name,
         recipe=recipe,

@@ -73,7 +73,7 @@ class SourceFile:
     def at(url: str, name: str) -> SourceFile:
         store, path = fsspec.url_to_fs(url)
         store.invalidate_cache(path)
-        if not storage.is_remote(storage.as_path(url)):
+        if not storage.is_remote(url):
             url = path = os.path.realpath(path)
         try:
             info = store.info(path)
@@ -139,7 +139,7 @@ class Files:
 
     def list(self, location: str) -> list[SourceFile]:
         """What a file, folder or glob holds, in natural order. One archive stands for its files."""
-        found = [SourceFile.at(name, name) for name in files_at(location)]
+        found = storage.each(location, lambda name: SourceFile.at(name, name), files_at(location))
         is_archive = storage.as_path(location).is_file() and re.search(ARCHIVE, location, re.I)
         return self.unpack(found[0]) if is_archive else found
 
@@ -157,12 +157,19 @@ class Files:
 
     def use(self, file: SourceFile) -> SourceFile:
         """Makes a file part of the recipe, and returns it as workers can open it."""
-        _refuse_web_page(file)
-        if not self._workers_share_disk and not storage.is_remote(storage.as_path(file.url)):
-            with file.open_raw() as raw:
-                file = self._copy(raw, file.name)
-        self.used.append(file)
-        return file
+        return self.use_all([file])[0]
+
+    def use_all(self, files: Listing) -> Listing:
+        storage.each(files[0].url, _refuse_web_page, files)
+        reachable = list(map(self._reachable, files))
+        self.used += reachable
+        return reachable
+
+    def _reachable(self, file: SourceFile) -> SourceFile:
+        if self._workers_share_disk or storage.is_remote(file.url):
+            return file
+        with file.open_raw() as raw:
+            return self._copy(raw, file.name)
 
     def create(self, name: str, write: Callable[[IO[bytes]], object]) -> SourceFile:
         path = self._scratch / f"source-{len(self.copies)}"

@@ -9,6 +9,7 @@ from fedtf.pipelines.sources.base import Request
 from fedtf.pipelines.sources.files import ARCHIVE, PACKED, Listing, SourceFile, matching
 from fedtf.pipelines.sources.splits import splits_of_files
 from fedtf.pipelines.sources.text import TextFile
+from fedtf.records import storage
 
 # Tables that are not text, and archives, which are opened only when they are named.
 _UNREAD = rf"\.(xls[xmb]?|ods|parquet|feather|sav|dta|7z|rar)$|{ARCHIVE}"
@@ -37,8 +38,10 @@ def text_files(request: Request, suffixes: str) -> tuple[list[tuple[str, TextFil
         raise FedtfError("--source and --test-source are the same, so no training file is left.")
     splits = [*zip(_splits(others, bool(tests)), others), *(("test", file) for file in tests)]
     splits.sort(key=lambda pair: pair[0] != "train")
-    texts = [(split, TextFile.open(request.files.use(file))) for split, file in splits]
-    _refuse_copies(text for _, text in texts)
+    used = request.files.use_all([file for _, file in splits])
+    opened = storage.each(used[0].url, TextFile.open, used)
+    _refuse_copies(opened)
+    texts = [(split, text) for (split, _), text in zip(splits, opened)]
     names = ", ".join(dict.fromkeys(file.basename for file in unread))
     return texts, [f"Read text files only, and not {names}."] if names else []
 

@@ -12,7 +12,7 @@ import numpy as np
 from fedtf.errors import FedtfError
 from fedtf.pipelines.steps.exchange import spill_file
 from fedtf.pipelines.steps.outline import Outline, outline_in
-from fedtf.records import writer
+from fedtf.records import storage, writer
 from fedtf.records.dataset import offsets
 from fedtf.records.layout import layout_of
 from fedtf.records.schema import Rows
@@ -54,12 +54,16 @@ def write_bucket(
     positions = bucket.start + np.arange(ends[-1])
     clients = np.searchsorted(outline.client_starts[bucket.split], positions, "right") - 1
     runs = ends[:-1] * layout_of(outline.schema).record_bytes // _RUN_BYTES
-    written = []
-    for first, stop in pairwise(np.flatnonzero(np.diff(runs, prepend=-1, append=-1))):
+
+    def write_run(run: tuple[int, int]) -> writer.Written:
+        first, stop = run
         span = slice(ends[first], ends[stop])
         values, labels, source_rows = rows(span)
         own = Rows(values, labels, clients[span], source_rows)
-        written.append(writer.write_files(folder, bucket.files[first:stop], outline.schema, own))
+        return writer.write_files(folder, bucket.files[first:stop], outline.schema, own)
+
+    cuts = np.flatnonzero(np.diff(runs, prepend=-1, append=-1)).tolist()
+    written = storage.each(folder, write_run, pairwise(cuts))
     yield 0, (index, reduce(operator.add, written))
 
 

@@ -64,6 +64,11 @@ def test_a_bucket_as_source_and_output_gives_the_local_bytes(bucket, convert, fi
         fedtf.convert("digits", "gs://bucket/out", overwrite=True)
 
 
+def test_a_file_keeps_a_last_carriage_return(bucket):
+    storage.write(path := storage.as_path("gs://bucket/cr"), b"checksum\r")
+    assert storage.read(path) == b"checksum\r"
+
+
 def test_requests_grow_with_blocks_plus_files(bucket, as_on_a_cluster, monkeypatch, convert):
     counts = {}
     for blocks, files in ((2, 2), (2, 20), (20, 2), (20, 20)):
