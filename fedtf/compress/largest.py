@@ -1,17 +1,20 @@
-"""The k largest magnitudes of each row, exactly, by the route that suits its length."""
+"""The k largest magnitudes of each row, exactly, by the route that suits their shape."""
 
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from fedtf.compress.bisection import cutoffs_of
 from fedtf.compress.cutoff import Cutoff, cutoff_of, kth_largest, magnitudes_of, values_of
 from fedtf.ops.calls import is_under_xla
-from fedtf.ops.fused import fused
+from fedtf.ops.fused import fused, is_vectorised
 from fedtf.ops.shapes import dimensions, trimmed
 
 _LONG_ROW = 2**17
 _BLOCK = 8
+# Bisection pays if more than one in so many is kept, of rows that are at least this long.
+_RARE, _LEAST_BISECTED = 64, 512
 # `tf.math.top_k` is one op, but its heap is slow for a larger k or a longer row.
 _FEW_KEPT, _SHORT_ROW = 128, 2**13
 
@@ -28,8 +31,10 @@ def largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
         cutoff, candidates = cutoff_of(row, k_for)
         return tf.gather_nd(candidates.indices, tf.where(cutoff.keeps(candidates)))
 
-    if has_cutoff(size, k):
+    if _is_sampled(rows, k):
         return tf.reshape(_for_each_row(of_long, rows, tf.int32), [*leading, k])
+    if _is_bisected(rows, k) and not is_under_xla():
+        return _largest_by_bisection(rows, k)
     magnitudes = magnitudes_of(rows)
     can_key = magnitudes.dtype == tf.int32 and rows.shape.num_elements()
     if can_key and (k > _FEW_KEPT or size > _SHORT_ROW) and not is_under_xla():
@@ -37,21 +42,50 @@ def largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
     return tf.math.top_k(magnitudes, k, sorted=False).indices
 
 
-def has_cutoff(size: Any, k: Any) -> bool:
-    """XLA has no use for the shortcuts, whose shapes depend on the values."""
-    return not tf.is_tensor(size) and size >= max(_LONG_ROW, 4 * k) and not is_under_xla()
+def has_cutoffs(rows: tf.Tensor, k: Any) -> bool:
+    """Whether `only_largest` can take these rows, and is quicker than a scatter."""
+    return (_is_sampled(rows, k) and is_vectorised(rows.shape[-1])) or _is_bisected(rows, k)
+
+
+def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
+    """XLA has no use for this shortcut, whose shapes depend on the values."""
+    size = rows.shape[-1]
+    return size is not None and size >= max(_LONG_ROW, 4 * k) and not is_under_xla()
+
+
+def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
+    """Its time does not fall with k, as that of the other routes does. XLA's own is a sort."""
+    size, is_large = rows.shape[-1], (rows.shape.num_elements() or 0) >= _LONG_ROW
+    return is_large and size >= _LEAST_BISECTED and (_RARE * k >= size or is_under_xla())
 
 
 def only_largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
-    """Rows that have a cutoff, with zeros for the rest. One pass beats a gather and a scatter."""
-    types = Cutoff(magnitudes_of(tf.zeros([], rows.dtype)).dtype, tf.int32)
-    cutoffs = _for_each_row(lambda row: cutoff_of(row, k_for)[0], rows, types)
+    """Rows that have cutoffs, with zeros for the rest. One pass beats a gather and a scatter."""
+    size = rows.shape[-1]
+    if _is_sampled(rows, k_for(size)):
+        types = Cutoff(magnitudes_of(tf.zeros([], rows.dtype)).dtype, tf.int32)
+        cutoffs = _for_each_row(lambda row: cutoff_of(row, k_for)[0], rows, types)
+    else:
+        cutoffs = cutoffs_of(rows, k_for(size))
     bounds = [tf.reshape(part, [-1, 1]) for part in cutoffs]
-    return trimmed(fused(_kept, (), [rows], bounds), rows.shape[-1])
+    return trimmed(fused(_kept, (), [rows], bounds), size)
 
 
 def _kept(rows: tf.Tensor, *cutoff: tf.Tensor) -> tf.Tensor:
-    return tf.where(Cutoff(*cutoff).keeps(values_of(rows)), rows, tf.zeros_like(rows))
+    return tf.where(_flags(rows, *cutoff), rows, tf.zeros_like(rows))
+
+
+def _flags(rows: tf.Tensor, *cutoff: tf.Tensor) -> tf.Tensor:
+    return Cutoff(*cutoff).keeps(values_of(rows))
+
+
+def _largest_by_bisection(rows: tf.Tensor, k: int) -> tf.Tensor:
+    *leading, size = rows.shape
+    rows = tf.stop_gradient(tf.reshape(rows, [-1, size]))
+    flags = trimmed(fused(_flags, (), [rows], cutoffs_of(rows, k)), size)
+    places = tf.reshape(tf.where(tf.reshape(flags, [-1])), [-1, k])
+    starts = tf.range(rows.shape[0], dtype=tf.int64)[:, None] * size
+    return tf.reshape(tf.cast(places - starts, tf.int32), [*leading, k])
 
 
 def _for_each_row(function: Callable[[tf.Tensor], Any], rows: tf.Tensor, types: Any) -> Any:

@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.compress.base import Compressor, Payload
-from fedtf.compress.largest import has_cutoff, largest, only_largest
+from fedtf.compress.largest import has_cutoffs, largest, only_largest
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import is_long, row_sums
-from fedtf.ops.fused import fused, fused_if_common, is_vectorised
+from fedtf.ops.fused import fused, fused_if_common
 from fedtf.ops.shapes import by_device, dimensions, trimmed
 from fedtf.ops.tensors import checked, widened
 
@@ -107,9 +107,9 @@ class TopK(_Sparse):
         return _picked(rows, indices), indices
 
     def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
-        size = math.prod(dimensions(x)[1:])
-        if self.axis is None and has_cutoff(size, self._count(size)) and is_vectorised(size):
-            return only_largest(by_device(x), self._count)
+        rows = by_device(x)
+        if self.axis is None and has_cutoffs(rows, self._count(dimensions(rows)[1])):
+            return only_largest(rows, self._count)
         return super().received(x, key)
 
 

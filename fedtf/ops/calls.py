@@ -41,8 +41,13 @@ def apart(result: Any) -> Any:
     flat = tf.nest.flatten(result)
     if not is_under_xla() or not all(tensor.shape.is_fully_defined() for tensor in flat):
         return result
-    with flat[0].graph.gradient_override_map({"XlaOptimizationBarrier": "IdentityN"}):
-        return tf.nest.pack_sequence_as(result, [optimization_barrier(part)[0] for part in flat])
+    with_gradient = tf.grad_pass_through(_barrier)  # The op has none of its own.
+    parts = [(with_gradient if part.dtype.is_floating else _barrier)(part) for part in flat]
+    return tf.nest.pack_sequence_as(result, parts)
+
+
+def _barrier(tensor: tf.Tensor) -> tf.Tensor:
+    return optimization_barrier(tensor)[0]
 
 
 def specs_of(tensors: Sequence[tf.Tensor]) -> Specs:

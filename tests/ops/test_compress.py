@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -259,12 +260,45 @@ def test_a_tensor_past_the_cache_is_restored_with_its_gradient_and_its_indices_a
         c.decompress(message.replace(indices=message.indices + 2**21))
 
 
-def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel():
-    for size in range(2**17 + 1, 2**18, 25_013):
-        x = normal(size).numpy()
-        expected = np.sort(np.argsort(-np.abs(x))[:900])
-        np.testing.assert_array_equal(np.sort(TopK(k=900).compress(x).indices), expected)
-        np.testing.assert_array_equal(np.flatnonzero(TopK(k=900)(x)), expected)
+@pytest.mark.parametrize("kind", ["normal", "ties", "mostly zeros", "float64", "all NaN"])
+@pytest.mark.parametrize(
+    ("shape", "k"), [((70, 2000), 200), ((1, 140_001), 70_000), ((5, 28_000), 28_000)]
+)
+def test_top_k_of_a_large_share_is_exact(kind, shape, k):
+    x, top = long_rows(kind, math.prod(shape))[0].reshape(shape), TopK(k=k, stacked=True)
+    if kind == "all NaN":  # The largest magnitude that there is.
+        x[0].view(np.int32)[:] = -1
+    sizes = np.nan_to_num(np.abs(np.float64(x)), nan=np.inf, posinf=1e300)
+    is_kept = np.argsort(np.argsort(-sizes, kind="stable")) < k
+    np.testing.assert_array_equal(np.sort(top.compress(x).indices).ravel(), np.nonzero(is_kept)[1])
+    np.testing.assert_array_equal(top(x), np.where(is_kept, x, 0))
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("kind", [TopK, RandomK])
+def test_a_large_share_has_a_gradient_in_a_graph(jit, kind):
+    x, sparse = normal(70, 2000), kind(fraction=0.1, stacked=True)
+
+    @tf.function(jit_compile=jit)
+    def with_gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            received = sparse(x, seed=1)
+        return received, tape.gradient(received, x)
+
+    received, gradient = with_gradient(x)
+    np.testing.assert_array_equal(received, sparse.decompress(sparse.compress(x, seed=1)))
+    np.testing.assert_array_equal(gradient, received != 0)
+
+
+@pytest.mark.parametrize(("fraction", "rows"), [(0.01, 1), (0.4, 1), (0.1, 8)])
+def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel(fraction, rows):
+    top = TopK(fraction=fraction, stacked=True)
+    for size in range(2**17 // rows + 1, 2**18 // rows, 25_013 // rows):
+        x = np.round(normal(rows, size) * 1000)
+        expected = np.sort(np.argsort(-np.abs(x), kind="stable")[:, : round(size * fraction)])
+        np.testing.assert_array_equal(np.sort(top.compress(x).indices), expected)
+        np.testing.assert_array_equal(np.nonzero(top(x))[1], expected.ravel())
 
 
 def test_equal_compressors_share_what_was_compiled():
