@@ -10,6 +10,7 @@ from peers import by_hand as hand
 import fedtf
 import limits
 from fedtf import compress, topology
+from fedtf.compress.cutoff import kth_largest
 from fedtf.ops.calls import replayed
 from fedtf.ops.fused import compiled
 from harness import compare, race
@@ -192,6 +193,23 @@ for rows, terms, columns in ((100, 100, 100), (256, 784, 128)):
         limits.IN_LIMBS,
         large=rows > 100,
     )
+
+contest(
+    "`sum`, a list of 10 × 4×10⁵",
+    list(rng.integers(P, size=(10, 400_000))),
+    lambda *terms: field.sum(terms, 0),
+    hand.numpy_total,
+    lambda *terms: tf.add_n(terms) % P,
+    limits.checking(tf.int64),
+)
+contest(
+    "`TopK`, a tenth of 100 devices' 2×10⁴",
+    [rng.normal(size=(100, 20_000)).astype(np.float32)],
+    compress.TopK(fraction=0.1, stacked=True),
+    lambda x: x * ((sizes := np.abs(x)) >= np.partition(sizes, -2000)[:, -2000, None]),
+    lambda x: tf.where((sizes := tf.abs(x)) >= kth_largest(sizes, 2000)[:, None], x, 0),
+    limits.SELECTING,
+)
 
 ring = topology.mixing_matrix(topology.ring(2000, sparse=True))
 contest(

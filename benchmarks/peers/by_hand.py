@@ -52,6 +52,13 @@ def inverse(v):
     return result
 
 
+def numpy_total(first, second, *rest):
+    total = first + second
+    for term in rest:
+        total += term
+    return total % P
+
+
 def numpy_from_bytes(raw):
     low, high = raw.view(np.uint64).reshape(-1, 2).T
     return (high % P * (2**64 % P) + low % P) % P

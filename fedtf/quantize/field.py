@@ -76,7 +76,9 @@ class Field(Quantizer):
     def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> Any:
         """Like `tf.reduce_sum`. A list of tensors or nests is stacked, so `axis=0` adds them up."""
         constants = (self, None if axis is None else tuple(np.ravel(axis).tolist()), keepdims)
-        if not (isinstance(v, list | tuple) and any(map(is_nest, v))):
+        if not (
+            isinstance(v, list | tuple) and (any(map(is_nest, v)) or any(map(_is_long, v[:1])))
+        ):
             return checked(*Field._sum(*constants, integers(as_tensor(v))), self._foreign)
         groups = grouped(*v)
         totals = for_each(Field._stacked, [constants] * len(groups), groups, refusal=self._foreign)
@@ -218,7 +220,19 @@ class Field(Quantizer):
         return fused_if_common(Field._folded, (self, axes, keepdims), [v], Field._added)
 
     def _stacked(self, axes: tuple[int, ...] | None, keepdims: bool, *v: tf.Tensor) -> Checked:
-        return self._sum(axes, keepdims, integers(tf.stack(v)))
+        is_even = _is_long(v[0]) and all(term.shape == v[0].shape for term in v)
+        if axes != (0,) or keepdims or not is_even:
+            return self._sum(axes, keepdims, integers(tf.stack(v)))
+        terms = [tf.reshape(integers(term), [-1]) for term in v]
+        while len(terms) > 8:
+            total, _ = fused(Field._checked_total, (self,), terms[:8])
+            terms = [*terms[8:], shaped_like(total, terms[0])]
+        total, valid = fused(Field._checked_total, (self,), terms)
+        return shaped_like(total, v[0]), valid
+
+    def _checked_total(self, *terms: tf.Tensor) -> Checked:
+        total = self._few_added(list(terms))
+        return total, all_of(self._holds(total))
 
     def _added(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
         # Limbs narrow enough for an int64 to hold the sum of all that any memory could.
@@ -290,6 +304,11 @@ class Field(Quantizer):
         """The lowest is NaN for what is not in the field, so that the product does the check."""
         low, *rest = (tf.cast(limb, tf.float64) for limb in _limbs(self._narrowed(v), width, count))
         return [tf.where(self._holds(v), low, tf.constant(np.nan, tf.float64)), *rest]
+
+
+def _is_long(term: Any) -> bool:
+    """Whether stacking it with others would take longer than adding it to them."""
+    return (tf.TensorShape(getattr(term, "shape", ())).num_elements() or 0) >= 2**14
 
 
 def _span(bits: int, counts: tuple[int, ...]) -> int:

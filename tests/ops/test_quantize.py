@@ -151,6 +151,20 @@ def test_long_sums_agree_with_big_integers(p, axis):
             Field(p).sum(spoilt, axis)
 
 
+@pytest.mark.parametrize("p", [257, 2**61 - 1])
+@pytest.mark.parametrize("count", [1, 8, 9, 17])
+def test_a_list_of_long_tensors_adds_up_as_their_stack_does(p, count):
+    field, v = Field(p), np.random.default_rng(0).integers(p, size=(count, 3, 7001))
+    v[:, 0, 0] = p - 1
+    expected = (v.astype(object).sum(0) % p).tolist()
+    assert ints(field.sum(list(v), axis=0)) == expected
+    assert ints(tf.function(field.sum)([{"w": tf.constant(t)} for t in v], 0)["w"]) == expected
+    assert ints(field.sum(list(v), axis=1)) == ints(field.sum(v, axis=1))
+    v[0, 2, 5] = p
+    with pytest.raises(FedtfError, match="from_int"):
+        field.sum(list(v), axis=0)
+
+
 def test_the_many_tensors_of_a_model_are_each_encoded_and_added():
     field, rng = Field(), np.random.default_rng(0)
     shapes = [(), (0,), (3, 4), (2**17,), (5,), (2, 1, 3)] * 3
