@@ -2,6 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cached_property, partial
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import find, lookup, numbered
@@ -17,8 +20,10 @@ from fedtf.terminal import count_of
 class _File:
     def __init__(self, split: str, text: TextFile, label: str, decimal: str | None) -> None:
         self.split, self.text, self.name = split, text, text.file.name
-        self.head = read_head(text, label, decimal)
-        self.names, self.unnamed = _column_names(text, self.head)
+        self._read_head = partial(read_head, text, label, decimal)
+        head = self._read_head()
+        self.names, self.unnamed = _column_names(text, head)
+        self.head = replace(head, sample=[])  # Thousands of files' samples would fill the memory.
         self._positions = numbered(self.names)
 
     def position(self, name: str) -> int:
@@ -29,7 +34,11 @@ class _File:
 
     def sample(self, name: str) -> list[str]:
         at = self.position(name)
-        return [row[at] for row in self.head.sample[:2000] if row[at] not in MISSING_NUMBER]
+        return [row[at] for row in self._rows if row[at] not in MISSING_NUMBER]
+
+    @cached_property
+    def _rows(self) -> list[list[str]]:
+        return self._read_head().sample[:2000]
 
 
 def csv(request: Request) -> Source:
@@ -55,13 +64,13 @@ def csv(request: Request) -> Source:
     texts = {*categorical, *owners.values()}
     texts |= {name for name in (*features, label) if name not in texts and _is_text(name, files)}
 
-    def part(file: _File) -> Part:
+    def table(file: _File) -> Table:
         def cell(name: str) -> Cell:
             return Cell(file.position(name), name, name in texts)
 
         for name in sorted(set(file.names) - file.unnamed):
             first.position(name)
-        table = Table(
+        return Table(
             dialect=file.head.dialect,
             width=file.head.width,
             features=tuple(map(cell, features)),
@@ -71,7 +80,15 @@ def csv(request: Request) -> Source:
             may_round=values.dtype is not None,
             header=file.head.telling_header,
         )
-        return file.text.part(file.split, table, file.head.skip_lines)
+
+    # Files that are alike share their table, since Beam pickles the source many times over.
+    alike: dict[Hashable, Table] = {}
+
+    def part(file: _File) -> Part:
+        kind = file.head.dialect, file.head.telling_header, *file.names, frozenset(file.unnamed)
+        if kind not in alike:
+            alike[kind] = table(file)
+        return file.text.part(file.split, alike[kind], file.head.skip_lines)
 
     notes += [f"{f.text.file.basename}: skipped the title." for f in files if f.head.title_rows]
     if left_out := [name for name in names if name in dropped | (first.unnamed - categorical)]:

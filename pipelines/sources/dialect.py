@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 from fedtf.errors import FedtfError
@@ -22,6 +23,7 @@ _UNDERLINE = re.compile(r":?-+:?|=+")
 _DECORATION = re.compile(
     r"(?=.*(---|===))[-=+ ]+|\(\d+ rows?( affected)?\)|\d+ rows? in set \(.*\)"
 )
+_ALIKE = str.maketrans("23456789", "1" * 8)  # Only a zero can change how a number is read.
 _MOST_TITLE_ROWS = 30
 _TELLING_ROWS = 20
 
@@ -65,10 +67,13 @@ class Dialect:
 
 def may_be_number(cell: str) -> bool:
     """With either decimal mark, and the digits of any script."""
-    if not _STARTS_NUMBER.match(cell):
-        return False
-    plain = re.sub(r"\d", "1", cell)
-    return any(Dialect(";", decimal).number(plain) for decimal in ".,")
+    return bool(_STARTS_NUMBER.match(cell) and _decimal_marks(re.sub(r"\d", "1", cell)))
+
+
+@lru_cache(maxsize=4096)
+def _decimal_marks(cell: str) -> str:
+    """Those with which the cell is a number."""
+    return "".join(mark for mark in ".," if Dialect(";", mark).number(cell))
 
 
 class BadQuotes(Exception):
@@ -139,6 +144,8 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
 
 def _agreement(head: str, separator: str) -> tuple[float, str, int]:
     """How well a separator splits the first rows alike, and into how many cells."""
+    if separator not in head:
+        return 0, separator, 1
     rows = [cells for _, cells in islice(Dialect(separator).rows(head[: 2**22], False), 200)]
     widths = Counter(len(cells) for cells in reversed(rows) if len(cells) > 1)
     width, count = widths.most_common(1)[0] if widths else (1, 0)
@@ -188,10 +195,9 @@ def _starts_with_a_header(rows: list[list[str]]) -> bool:
 def _decimal_mark(text: TextFile, separator: str, rows: list[list[str]], given: str | None) -> str:
     if given:
         return "," if given == "comma" else "."
-    point, comma = Dialect(separator), Dialect(separator, ",")
     marked = {cell for cells in rows for cell in cells if "," in cell or "." in cell}
-    by_point = {cell for cell in marked if point.number(cell)}
-    by_comma = {cell for cell in marked if comma.number(cell)}
+    marks = {cell: _decimal_marks(cell.translate(_ALIKE)) for cell in marked}
+    by_point, by_comma = ({cell for cell in marks if mark in marks[cell]} for mark in ".,")
     if len(by_comma - by_point) > len(by_point - by_comma):
         return ","
     doubtful = sorted(

@@ -1,6 +1,5 @@
 """Parses chunks of a table whose columns' roles are known."""
 
-import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from fedtf.pipelines.columns import Coded, Column, gaps, numbered
 from fedtf.pipelines.sources.base import Block
 from fedtf.pipelines.sources.dialect import BadQuotes, Dialect
 from fedtf.pipelines.sources.text import Chunk
+from fedtf.pipelines.sources.tidying import empty_row, has_sound_quotes, tidied
 from fedtf.pipelines.sources.totals import ends_in_total
 from fedtf.pipelines.spellings import folded
 from fedtf.records.missing import MISSING_NUMBER, MISSING_TEXT
@@ -96,7 +96,14 @@ class Table:
 
     def _read(self, chunk: Chunk, cells: list[Cell]) -> pa.Table:
         """Arrow reads regular rows quickly. Others take Python's reader, which knows its line."""
-        content = chunk.content
+        table = self._read_regular(chunk.content, cells)
+        if table is None and b'"' not in chunk.content:
+            table = self._read_regular(
+                tidied(chunk.content, self.dialect.separator, self.header), cells
+            )
+        return self._read_with_care(chunk, cells) if table is None else table
+
+    def _read_regular(self, content: bytes, cells: list[Cell]) -> pa.Table | None:
         types = {str(c.position): _CODED_TEXT if c.is_text else pa.float64() for c in cells}
         separator = self.dialect.separator
         try:
@@ -116,23 +123,20 @@ class Table:
                 ),
             )
         except pa.ArrowInvalid:
-            return self._read_with_care(chunk, cells)
+            return None
+        if all(self._may_hold_heading(table[str(cell.position)], cell) for cell in cells):
+            return None
         # Arrow lets a stray quote swallow rows, and takes a row of empty cells for data.
-        doubtful_quotes = b'"' in content and (
+        has_odd_quotes = b'"' in content and (
             table.num_rows != content.strip().count(b"\n") + 1
             or content.count(b'"') % 2
-            or f'{separator} "'.encode() in content
+            or b' "' in content
         )
-        if all(self._may_hold_heading(table[str(cell.position)], cell) for cell in cells):
-            return self._read_with_care(chunk, cells)
+        if has_odd_quotes and not has_sound_quotes(content, separator):
+            return None
         first = table.column(0)
         may_be_empty = "" in _spellings(first) if first.type == _CODED_TEXT else first.null_count
-        empty_row = rb'\n(?:[ \t]|"")*%b(?:[ \t\r]|""|%b)*(?![^\n])' % (
-            (re.escape(separator.encode()),) * 2
-        )
-        if doubtful_quotes or (may_be_empty and re.search(empty_row, b"\n" + content)):
-            return self._read_with_care(chunk, cells)
-        return table
+        return None if may_be_empty and empty_row(separator).search(b"\n" + content) else table
 
     def _may_hold_heading(self, column: pa.ChunkedArray, cell: Cell) -> bool:
         if len(self.header) != self.width:

@@ -76,7 +76,8 @@ class TextFile:
         head = re.sub("\r\n?", "\n", str(found or "").lstrip("\ufeff"))
         if found is None or "\0" in head or (is_wide and "\n" not in head):
             raise FedtfError(
-                f"{file} is not text in UTF-8, UTF-16 or Windows-1252. Is it the right file?"
+                f"{file} is not text in UTF-8, UTF-16 or Windows-1252. If it is the right file, "
+                "save it as UTF-8."
             )
         if not head.strip():
             raise FedtfError(f"{file} is empty. Is the download complete?")

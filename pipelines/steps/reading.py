@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ class Reading:
     scanner: Scanner
     files: list[Checksummed]
 
-    @property
+    @cached_property
     def tasks(self) -> np.ndarray:
         parts = [part.pieces for part in self.scanner.source.parts]
         return offsets(parts + [file.stretches for file in self.files])

@@ -15,6 +15,9 @@ from hypothesis import strategies as st
 
 import fedtf
 from fedtf import FedtfError
+from fedtf.pipelines.sources.dialect import Dialect
+from fedtf.pipelines.sources.table import Cell, Table
+from fedtf.pipelines.sources.text import Chunk
 from support import stored, tar_of
 
 CLEAN = "dose,city,label\n1.5,Zürich,yes\n20,Oslo,no\n-0.25,Zürich,no\n1234.5,Oslo,yes\n"
@@ -170,6 +173,41 @@ def test_amounts_with_a_unit_do_not_become_categories_unasked(convert, file, for
     with pytest.raises(FedtfError, match="'price' has amounts with a unit"):
         convert("csv", source=source)
     assert stored(convert("csv", source=source, categorical="price")).x.tolist() == [[1], [0], [1]]
+
+
+@settings(max_examples=1000)
+@given(
+    st.lists(
+        st.sampled_from(
+            ["1", "x", "2.5", "|", "|", " ", "\n", "\r\n", '"', '""', "\n1|x\n", "\na|b\n"]
+        ),
+        max_size=14,
+    ),
+    st.sampled_from(", \t"),
+    st.booleans(),
+)
+def test_the_quick_reader_agrees_with_the_careful_one(pieces, separator, is_text):
+    cells = [Cell(0, "a", is_text), Cell(1, "b", True)]
+    table = Table(
+        dialect=Dialect(separator),
+        width=2,
+        features=cells[:1],
+        label=cells[1],
+        keys={},
+        header=("a", "b"),
+    )
+    chunk = Chunk("".join(pieces).replace("|", separator).encode(), "t.csv", int)
+
+    def outcome(read):
+        try:
+            columns = read(chunk, cells).to_pydict().values()
+        except FedtfError:
+            return None
+        return [[str(np.nan if v is None else v).strip() for v in column] for column in columns]
+
+    quick, careful = outcome(table._read), outcome(table._read_with_care)
+    # Arrow also takes "a"b, and a spare space for a missing value.
+    assert quick == careful or (careful is None and (b'"' in chunk.content or separator == " "))
 
 
 @settings(max_examples=25)
