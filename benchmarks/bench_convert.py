@@ -72,6 +72,7 @@ pixels = {split: per_row.idx(source("mnist"), split) for split in ("train", "tes
 pixels = {split: (x.reshape(-1, 28, 28, 1), y) for split, (x, y) in pixels.items()}
 process("tfds:mnist, in PNGs,", "tfds:mnist", "tfds", generated.tfds_images(folder / "png", pixels))
 process("100 MB of CSV", "csv", "csv", generated.table(folder / "table.csv", 1e8, 8, 6))
+process("1,000 CSV files of 400 rows", "csv", "csv", generated.sites(folder / "sites", 1000, 400))
 short_rows = generated.short_rows(folder / "short.csv", 1_000_000)
 process("a million short rows", "csv", "csv", short_rows, clients=100_000)
 

@@ -37,6 +37,16 @@ def table(path, size, numbers, texts):
     return _repeated(path, text, max(1, round(size / len(text))), header)
 
 
+def sites(folder, files, rows):
+    """A CSV file for each site, cut from one table."""
+    folder.mkdir()
+    header, *lines = table(folder / "all", 1, 8, 6).read_text().splitlines(True)
+    (folder / "all").unlink()
+    for site in range(files):
+        (folder / f"site-{site}.csv").write_text(header + "".join(lines[site : site + rows]))
+    return folder
+
+
 def short_rows(path, rows):
     rng = np.random.default_rng(0)
     text = "".join(",".join(map(str, row)) + "\n" for row in rng.integers(10, size=(100_000, 9)))

@@ -86,7 +86,8 @@ def digits(_, split):
 def csv(source, split):
     import pyarrow.csv
 
-    columns = pyarrow.csv.read_csv(source).columns
+    files = sorted(Path(source).glob("*.csv")) or [source]
+    columns = pyarrow.concat_tables(map(pyarrow.csv.read_csv, files)).columns
     coded = [
         c.combine_chunks().dictionary_encode().indices if c.type == "string" else c for c in columns
     ]

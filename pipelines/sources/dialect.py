@@ -24,6 +24,7 @@ _DECORATION = re.compile(
     r"(?=.*(---|===))[-=+ ]+|\(\d+ rows?( affected)?\)|\d+ rows? in set \(.*\)"
 )
 _ALIKE = str.maketrans("23456789", "1" * 8)  # Only a zero can change how a number is read.
+_TWO_POINTS = re.compile(r"\.[0-9]{3}\.")
 _MOST_TITLE_ROWS = 30
 _TELLING_ROWS = 20
 
@@ -195,6 +196,9 @@ def _starts_with_a_header(rows: list[list[str]]) -> bool:
 def _decimal_mark(text: TextFile, separator: str, rows: list[list[str]], given: str | None) -> str:
     if given:
         return "," if given == "comma" else "."
+    has_commas = ('"' if separator == "," else ",") in text.head
+    if not (has_commas or separator == ";" or _TWO_POINTS.search(text.head)):
+        return "."  # Without a look at each cell, which counts where there are many files.
     marked = {cell for cells in rows for cell in cells if "," in cell or "." in cell}
     marks = {cell: _decimal_marks(cell.translate(_ALIKE)) for cell in marked}
     by_point, by_comma = ({cell for cell in marks if mark in marks[cell]} for mark in ".,")
