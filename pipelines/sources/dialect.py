@@ -18,10 +18,10 @@ from fedtf.records.missing import MISSING_NUMBER
 _SEPARATORS = "\t;|, "
 _PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)", re.I)
 _STARTS_NUMBER = re.compile(r"[-+−.,\diI]")
-# What Markdown and database shells draw under a header or around a table, and print below it.
+# What Markdown and database shells put around a table: rules, fences and counts of rows.
 _UNDERLINE = re.compile(r":?-+:?|=+")
 _DECORATION = re.compile(
-    r"(?=.*(---|===))[-=+ ]+|\(\d+ rows?( affected)?\)|\d+ rows? in set \(.*\)"
+    r"(?=.*(---|===))[-=+ ]+|```\w*|\(\d+ rows?( affected)?\)|\d+ rows? in set \(.*\)"
 )
 _ALIKE = str.maketrans("23456789", "1" * 8)  # Only a zero can change how a number is read.
 _TWO_POINTS = re.compile(r"\.[0-9]{3}\.")

@@ -39,6 +39,7 @@ BARS = lines(lambda _, line: f"| {line.replace(',', ' | ')} |")
 RULE = "+------+------+-----+\n"
 VARIANTS = {
     "markdown.txt": BARS.replace("\n", "\n|---:|:---|:-:|\n", 1),
+    "fenced.txt": f"```csv\n{CLEAN}```\n",
     "mysql.txt": RULE + BARS.replace("\n", "\n" + RULE, 1) + RULE + "4 rows in set (0.00 sec)\n",
     "psql.txt": CLEAN.replace(",", " | ").replace("\n", "\n----+----+---\n", 1) + "(4 rows)\n\n",
     "sqlcmd.csv": CLEAN.replace("\n", "\n----,----,-----\n", 1) + "\n(4 rows affected)\n",
