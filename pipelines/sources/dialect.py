@@ -44,9 +44,9 @@ class Dialect:
         line = 0
         try:
             for cells in reader:
-                text = "".join(cells).strip()
-                if text and (len(cells) > 1 or not _DECORATION.fullmatch(text)):
-                    yield line, [cell.strip() for cell in cells]
+                cells = list(map(str.strip, cells))
+                if any(cells) and (len(cells) > 1 or not _DECORATION.fullmatch(cells[0])):
+                    yield line, cells
                 line = reader.line_num
         except csv.Error as error:
             raise BadQuotes(line) from error

@@ -1,6 +1,7 @@
 """Step 3: brings each row to the bucket of files that it belongs in."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -12,28 +13,43 @@ from fedtf.pipelines.sources.base import rows_per_block
 from fedtf.pipelines.steps.outline import Routing, outline_in
 from fedtf.pipelines.steps.scan import staged_path
 
+_BATCH_BYTES = 2**20
 _spilling = [threading.Lock() for _ in range(64)]  # Buckets share them.
 
 
-def route(scratch: Path, _: int, routings: Iterable[Routing]) -> Iterator[tuple[int, bytes]]:
+def in_batches(routings: Iterable[Routing], entry_bytes: int) -> Iterator[list[Routing]]:
+    """Small blocks travel together, or each would open every bucket's file for a few rows."""
+    batch, size = [], 0
+    for routing in routings:
+        batch.append(routing)
+        size += len(routing.positions) * entry_bytes
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def route(scratch: Path, _: int, batches: Iterable[list[Routing]]) -> Iterator[tuple[int, bytes]]:
     """For a cluster, whose `GroupByKey` does the moving."""
-    for bucket, entries in _by_bucket(scratch, next(iter(routings))):
-        yield bucket, entries.tobytes()
+    for bucket, parts in _collected(scratch, next(iter(batches))):
+        yield bucket, b"".join(parts)
 
 
-def spill(scratch: Path, _: int, routings: Iterable[Routing]) -> Iterator[tuple[int, None]]:
+def spill(scratch: Path, _: int, batches: Iterable[list[Routing]]) -> Iterator[tuple[int, None]]:
     """For one machine, whose engine would hold all that passes a `GroupByKey` in memory."""
-    routing = next(iter(routings))
-    staged = staged_path(scratch, routing.block.id)
+    batch = next(iter(batches))
+    staged = [staged_path(scratch, routing.block.id) for routing in batch]
     try:
-        for bucket, entries in _by_bucket(scratch, routing):
+        for bucket, parts in _collected(scratch, batch):
             with _spilling[bucket % len(_spilling)], spill_file(scratch, bucket).open("ab") as file:
-                file.write(entries.data)
+                file.write(parts[0] if len(parts) == 1 else b"".join(parts))
     except FileNotFoundError:
         # Another attempt has done it all. If not, writing finds that rows were lost.
-        if staged.exists():
+        if staged[0].exists():
             raise
-    staged.unlink(missing_ok=True)  # At once, so that its pages serve the next block's.
+    for path in staged:
+        path.unlink(missing_ok=True)  # At once, so that its pages serve the next block's.
     yield 0, None
 
 
@@ -44,6 +60,17 @@ def list_spilled(scratch: Path, *_: object) -> Iterator[tuple[int, None]]:
 
 def spill_file(scratch: Path, bucket: int) -> Path:
     return scratch / f"bucket-{bucket}"
+
+
+def _collected(scratch: Path, batch: list[Routing]) -> Iterator[tuple[int, list[memoryview]]]:
+    """Only a batch's last block can be large, so it alone is not held whole."""
+    held: dict[int, list[memoryview]] = defaultdict(list)
+    for routing in batch[:-1]:
+        for bucket, entries in _by_bucket(scratch, routing):
+            held[bucket].append(entries.data)
+    for bucket, entries in _by_bucket(scratch, batch[-1]):
+        yield bucket, [*held.pop(bucket, ()), entries.data]
+    yield from held.items()
 
 
 def _by_bucket(scratch: Path, routing: Routing) -> Iterator[tuple[int, np.ndarray]]:

@@ -16,7 +16,7 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines import partitioners
 from fedtf.pipelines.options import recorded
 from fedtf.pipelines.planning.plan import Plan, Recipe, plan
-from fedtf.pipelines.steps import picking, unify
+from fedtf.pipelines.steps import exchange, picking, unify
 from fedtf.pipelines.steps.outline import Routing, outline_of, output_bytes
 from fedtf.pipelines.steps.reading import Digest, Reading
 from fedtf.pipelines.steps.scan import Scanned
@@ -67,10 +67,11 @@ class Planning:
             storage.replace(scanner.scratch / name, pickle.dumps(content))
         if lent:
             return picking.by_bucket(outline, planned)
-        return enumerate(
+        routings = (
             Routing(own, *(whole[span].astype(dtype) for whole, dtype in zip(wholes, types)))
             for own, span in zip(staged, spans)
         )
+        return enumerate(exchange.in_batches(routings, outline.entry.itemsize))
 
     def _recipe(self, digests: list[Digest], notes: list[str]) -> dict[str, Any]:
         """How the dataset was made. It holds no path or time, so that it is the same anywhere."""
