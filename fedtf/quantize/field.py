@@ -76,9 +76,8 @@ class Field(Quantizer):
     def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> Any:
         """Like `tf.reduce_sum`. A list of tensors or nests is stacked, so `axis=0` adds them up."""
         constants = (self, None if axis is None else tuple(np.ravel(axis).tolist()), keepdims)
-        if not (
-            isinstance(v, list | tuple) and (any(map(is_nest, v)) or any(map(_is_long, v[:1])))
-        ):
+        terms = v if isinstance(v, list | tuple) else ()
+        if not (any(map(is_nest, terms)) or any(map(_is_long, terms[:1]))):
             return checked(*Field._sum(*constants, integers(as_tensor(v))), self._foreign)
         groups = grouped(*v)
         totals = for_each(Field._stacked, [constants] * len(groups), groups, refusal=self._foreign)

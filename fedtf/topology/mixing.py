@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from fedtf.errors import FedtfError, unknown
+from fedtf.ops.calls import is_under_xla
 from fedtf.ops.nests import for_each, grouped, packed_like
 from fedtf.ops.shapes import by_device, dimensions
 from fedtf.ops.tensors import as_tensor, checked, widened
@@ -89,6 +90,9 @@ def _sparse_product(
     weights: tf.Tensor, rows: tf.Tensor, indices: tf.Tensor, shape: tf.Tensor
 ) -> tf.Tensor:
     """Through the CSR kernel, which unlike `tf.sparse.sparse_dense_matmul` uses every core."""
+    if is_under_xla():  # Which has no sparse kernels.
+        terms = weights[:, None] * tf.gather(rows, indices[:, 1])
+        return tf.math.unsorted_segment_sum(terms, indices[:, 0], dimensions(rows)[0])
     w = tf.sparse.reorder(tf.SparseTensor(indices, weights, shape))
     matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
         indices=w.indices, values=w.values, dense_shape=shape

@@ -98,3 +98,17 @@ def test_a_ring_of_100000_nodes_needs_no_dense_matrix():
 def test_scipys_sparse_matrices_are_taken():
     w = topology.mixing_matrix(nx.to_scipy_sparse_array(nx.cycle_graph(5)))
     np.testing.assert_array_equal(tf.sparse.to_dense(w), topology.mixing_matrix(topology.ring(5)))
+
+
+def test_sparse_gossip_and_its_gradient_run_under_xla():
+    w = topology.mixing_matrix(topology.star(9, sparse=True), weights="uniform")
+    x = tf.random.stateless_normal([9, 2, 3], [0, 0])
+
+    def with_gradient(w, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            mixed = topology.gossip(w, x)
+        return mixed, tf.convert_to_tensor(tape.gradient(mixed, x))
+
+    found = tf.function(lambda x: with_gradient(w, x), jit_compile=True)(x)
+    np.testing.assert_allclose(found, with_gradient(tf.sparse.to_dense(w), x), atol=1e-6)
