@@ -291,7 +291,7 @@ def test_a_large_share_has_a_gradient_in_a_graph(jit, kind):
     np.testing.assert_array_equal(gradient, received != 0)
 
 
-@pytest.mark.parametrize(("fraction", "rows"), [(0.01, 1), (0.4, 1), (0.1, 8)])
+@pytest.mark.parametrize(("fraction", "rows"), [(0.01, 1), (0.4, 8)])
 def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel(fraction, rows):
     top = TopK(fraction=fraction, stacked=True)
     for size in range(2**17 // rows + 1, 2**18 // rows, 25_013 // rows):

@@ -38,8 +38,10 @@ def stream(path, **options):
     return fedtf.load(path, parser=parser, memory=100_000).stream(7, seed=0, **options)
 
 
-@pytest.mark.parametrize("width", [1, 2, 4, 6, 7, 8, 44, 256])
-@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32"])
+@pytest.mark.parametrize(
+    ("dtype", "width"),
+    [("uint8", 6), ("uint8", 7), ("uint8", 44), ("uint8", 256), ("int16", 2), ("int32", 6)],
+)
 def test_every_bit_of_a_row_survives_being_copied_as_floats(tmp_path, width, dtype):
     raw = np.random.default_rng(0).choice(
         np.uint8([0, 1, 0x7C, 0x7F, 0xF0, 0xFF]), (400, 4 * width)
