@@ -57,7 +57,7 @@ class Manifest:
     def read(folder: Path) -> Manifest:
         path = folder / MANIFEST
         try:
-            body = json.loads(path.read_bytes())
+            body = json.loads(storage.read(path))
         except FileNotFoundError, NotADirectoryError:
             cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
             raise FedtfError(

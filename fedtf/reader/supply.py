@@ -54,10 +54,10 @@ class Supply:
         """One of the small arrays of `Rows`, for a view's rows in order."""
         runs, files = view.pieces(self.split.file_starts)
         needed = np.unique(files).tolist()
-        parts = {file: getattr(rows, name) for file, rows in zip(needed, self.read_each(needed))}
-        bases = np.cumsum([0, *map(len, parts.values())])[np.searchsorted(list(parts), files)]
+        parts = [getattr(rows, name) for rows in self.read_each(needed)]
+        bases = np.cumsum([0, *map(len, parts)])[np.searchsorted(needed, files)]
         within = View(runs.clients, runs.starts - self.split.file_starts[files] + bases, runs.sizes)
-        return np.concatenate([np.empty(0, np.int64), *parts.values()])[within.positions()]
+        return np.concatenate([np.empty(0, np.int64), *parts])[within.positions()]
 
     def rows(self, view: View) -> Cached | Pieces:
         """A view that fits in memory, as a graph takes it."""

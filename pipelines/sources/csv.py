@@ -18,12 +18,15 @@ from fedtf.terminal import count_of
 
 
 class _File:
-    def __init__(self, split: str, text: TextFile, label: str, decimal: str | None) -> None:
+    def __init__(
+        self, split: str, text: TextFile, label: str, decimal: str | None, is_first: bool
+    ) -> None:
         self.split, self.text, self.name = split, text, text.file.name
         self._read_head = partial(read_head, text, label, decimal)
         head = self._read_head()
         self.names, self.unnamed = _column_names(text, head)
-        self.head = replace(head, sample=[])  # Thousands of files' samples would fill the memory.
+        # Thousands of files' samples would fill the memory, and mostly only the first is asked.
+        self.head = head if is_first else replace(head, sample=[])
         self._positions = numbered(self.names)
 
     def position(self, name: str) -> int:
@@ -38,13 +41,16 @@ class _File:
 
     @cached_property
     def _rows(self) -> list[list[str]]:
-        return self._read_head().sample[:2000]
+        return (self.head.sample or self._read_head().sample)[:2000]
 
 
 def csv(request: Request) -> Source:
     values = request.values
     found, notes = text_files(request, r"\.(csv|tsv|tab|txt|dat|data|test)")
-    files = [_File(split, text, values.label or "label", values.decimal) for split, text in found]
+    files = [
+        _File(split, text, values.label or "label", values.decimal, is_first=place == 0)
+        for place, (split, text) in enumerate(found)
+    ]
     first, names = files[0], files[0].names
     if values.label is None and lookup("label", names) is None:
         raise FedtfError(f"{first.name}: name the label with --label: {', '.join(names[:40])}.")

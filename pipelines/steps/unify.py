@@ -86,16 +86,18 @@ def _labels(
             f"The label has {len(coded.names):,} values, past the limit of {limits.CLASSES:,} "
             "classes. If it is a quantity, pass --task regression."
         )
-    is_scattered = not isinstance(labels, Coded) and float(labels.max()) - float(
-        labels.min()
-    ) >= 2 * len(coded.names)
-    is_mostly_unique = len(coded.names) > max(len(coded.codes) / 2, _TELLING_CLASSES)
-    if is_scattered and is_mostly_unique and not values.task:
-        raise FedtfError(
-            f"The label has {len(coded.names):,} different whole numbers in {len(coded.codes):,} "
-            "rows, like a quantity. Pass --task regression, or classification if they are classes."
-        )
+    if not (values.task or isinstance(labels, Coded)):
+        _check_are_no_quantity(labels, len(coded.names))
     return coded.codes, coded.names
+
+
+def _check_are_no_quantity(labels: np.ndarray, classes: int) -> None:
+    is_scattered = float(labels.max()) - float(labels.min()) >= 2 * classes
+    if is_scattered and classes > max(len(labels) / 2, _TELLING_CLASSES):
+        raise FedtfError(
+            f"The label has {classes:,} different whole numbers in {len(labels):,} rows, like a "
+            "quantity. Pass --task regression, or classification if they are classes."
+        )
 
 
 def schema_of(blocks: Sequence[Scanned], source: Source, values: Values, pool: Pool) -> Schema:
