@@ -7,7 +7,7 @@ FOLDERS = {"fedtf": "fedtf", "fedtf.records": "records", "fedtf.pipelines": "pip
 
 setup(
     name="fedtf",
-    version="0.9.0",
+    version="0.10.0",
     description="The data layer for federated and decentralised learning in TensorFlow",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -23,7 +23,7 @@ setup(
     install_requires=[
         "apache-beam>=2.79",
         "charset-normalizer>=3.4",
-        "cityhash>=0.4.10",
+        "cityhash>=0.4.11",
         "filelock>=3.25",
         "fsspec>=2025.10",
         "google-crc32c>=1.7",
