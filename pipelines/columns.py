@@ -19,7 +19,7 @@ class Coded:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: np.ndarray) -> Coded:
+    def __getitem__(self, rows: np.ndarray | slice) -> Coded:
         return Coded(self.names, self.codes[rows])
 
     @staticmethod

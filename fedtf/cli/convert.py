@@ -10,7 +10,7 @@ EXAMPLES = """\
 partitions:
   iid, stratified, shards:per_client=2, dirichlet:alpha=0.5[,min_size=N][,equal=true],
   classes:per_client=2, quantity:sigma=1, sizes:100,200,700, feature:column=NAME[,strictness=1],
-  column:name=NAME, file:path=FILE[,test=FILE]
+  column:name=NAME, per_file, file:path=FILE[,test=FILE]
 
 Options after -- go to Beam."""
 

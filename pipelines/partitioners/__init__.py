@@ -22,6 +22,7 @@ PARTITIONERS: dict[str, Any] = {
     "sizes": drawn.Sizes,
     "feature": drawn.Feature,
     "column": owners.ByColumn,
+    "per_file": owners.PerFile,
     "file": owners.ByFile,
 }
 

@@ -9,8 +9,10 @@ from fedtf.errors import FedtfError, unknown
 from fedtf.pipelines import columns, spellings
 from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.options import CHOICES
-from fedtf.pipelines.planning.pool import Pool
+from fedtf.pipelines.partitioners.file_names import clients_of
+from fedtf.pipelines.planning.pool import FILE_KEY, Pool
 from fedtf.pipelines.sources.lists import is_text_file, user_array
+from fedtf.records.listing import in_natural_order
 from fedtf.records.schema import SPLITS
 
 _OPTIONS = ("path", "validation", "test")
@@ -30,6 +32,20 @@ class ByColumn(Owners):
 
     def owners(self, pool: Pool) -> Coded:
         return columns.compact(pool.keys[self.name])
+
+
+@dataclass(frozen=True)
+class PerFile(Owners):
+    """The rows of one source file in each split."""
+
+    def owners(self, pool: Pool) -> Coded:
+        files = columns.compact(pool.keys[FILE_KEY])
+        origins = np.empty(len(files.names), np.int8)
+        origins[files.codes] = pool.origin
+        clients = clients_of({file: SPLITS[at] for file, at in zip(files.names, origins)})
+        names = tuple(in_natural_order(sorted(set(clients.values()))))
+        codes = columns.positions(map(clients.__getitem__, files.names), columns.numbered(names))
+        return Coded(names, codes[files.codes])
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.options import Selection
 from fedtf.pipelines.partitioners import base, describe
 from fedtf.pipelines.partitioners.base import Partitioner
-from fedtf.pipelines.partitioners.owners import ByColumn, Owners
-from fedtf.pipelines.planning.pool import Pool
+from fedtf.pipelines.partitioners.owners import ByColumn, Owners, PerFile
+from fedtf.pipelines.planning.pool import FILE_KEY, Pool
 from fedtf.pipelines.planning.selection import TRAIN, UNUSED, select
 from fedtf.records.schema import SPLITS
 
@@ -41,6 +41,7 @@ class Recipe:
     def key_columns(self) -> tuple[str, ...]:
         """All the columns that planning needs."""
         key = self.partitioner.key_column() if isinstance(self.partitioner, Partitioner) else None
+        key = FILE_KEY if isinstance(self.partitioner, PerFile) else key
         return (*self.owner_columns, key) if key else self.owner_columns
 
 
@@ -68,7 +69,7 @@ def plan(pool: Pool, recipe: Recipe) -> Plan:
     else:
         assert real is not None
         clients, names = real.codes, list(real.names)
-        if isinstance(partitioner, ByColumn):  # Only values that a selected row has are clients.
+        if isinstance(partitioner, ByColumn | PerFile):  # A client needs a selected row.
             present = np.bincount(clients[splits != UNUSED], minlength=len(names)) > 0
             clients = (np.cumsum(present, dtype=np.int32) - 1)[clients]
             names = [name for name, is_present in zip(names, present) if is_present]

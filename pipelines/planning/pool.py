@@ -6,6 +6,9 @@ import numpy as np
 
 from fedtf.pipelines.columns import Column
 
+# The key of each row's source file, which no column can be named.
+FILE_KEY = "\0file"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pool:

@@ -60,7 +60,8 @@ def part(split: str, file: SourceFile) -> Part:
     text = TextFile.open(file)
     head = read_head(text, label="-1", decimal="point")
     wanted = {**_CHOICES, "income": _INCOMES}
-    used = [at for at in range(head.width) if not head.sample or any(r[at] for r in head.sample)]
+    sample = head.sample(text)
+    used = [at for at in range(head.width) if not sample or any(row[at] for row in sample)]
     if len(used) not in (len(wanted), len(wanted) + 1) and head.width != len(wanted):
         raise FedtfError(
             f"{file}, line {head.skip_lines + 1}: expected {len(wanted)} fields, found "

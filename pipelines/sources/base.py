@@ -1,12 +1,12 @@
 """What every source is given, and what it gives back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedtf.pipelines.columns import Column
+from fedtf.pipelines.columns import Coded, Column
 from fedtf.pipelines.options import Values
 from fedtf.pipelines.sources.files import Files
 
@@ -29,7 +29,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive data rows of one file. A missing value is NaN."""
+    """Consecutive data rows of one file, or of a few short ones. A missing value is NaN."""
 
     values: np.ndarray  # [rows, *shape]
     labels: Column
@@ -43,6 +43,8 @@ class Block:
     large_integers: dict[int, np.ndarray] = field(default_factory=dict)
     # For sparse rows, the index of the first column. Blocks are padded to one width later.
     first_index: int | None = None
+    # For rows of text, the name of each one's file.
+    files: Coded | None = None
 
 
 class Part(NamedTuple):
@@ -78,6 +80,19 @@ def numbered_classes(count: int) -> tuple[str, ...]:
 
 def rows_per_block(row_bytes: int) -> int:
     return max(1, BLOCK_BYTES // max(row_bytes, 1))
+
+
+def batched_by_size[Item](sized: Iterable[tuple[Item, int]], least: int) -> Iterator[list[Item]]:
+    """Consecutive items, until their sizes add up to `least`."""
+    batch, total = [], 0
+    for item, size in sized:
+        batch.append(item)
+        total += size
+        if total >= least:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 def row_places(file: object, first: int) -> Callable[[int], str]:

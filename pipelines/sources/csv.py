@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import find, lookup, numbered
-from fedtf.pipelines.sources.base import Part, Request, Source
+from fedtf.pipelines.sources.base import Request, Source
 from fedtf.pipelines.sources.dialect import Head, read_head
+from fedtf.pipelines.sources.short_files import Text, parts_of
 from fedtf.pipelines.sources.table import Cell, Table
 from fedtf.pipelines.sources.text import TextFile
 from fedtf.pipelines.sources.text_files import text_files
@@ -18,15 +18,9 @@ from fedtf.terminal import count_of
 
 
 class _File:
-    def __init__(
-        self, split: str, text: TextFile, label: str, decimal: str | None, is_first: bool
-    ) -> None:
-        self.split, self.text, self.name = split, text, text.file.name
-        self._read_head = partial(read_head, text, label, decimal)
-        head = self._read_head()
+    def __init__(self, split: str, text: TextFile, head: Head) -> None:
+        self.split, self.text, self.head, self.name = split, text, head, text.file.name
         self.names, self.unnamed = _column_names(text, head)
-        # Thousands of files' samples would fill the memory, and mostly only the first is asked.
-        self.head = head if is_first else replace(head, sample=[])
         self._positions = numbered(self.names)
 
     def position(self, name: str) -> int:
@@ -41,16 +35,17 @@ class _File:
 
     @cached_property
     def _rows(self) -> list[list[str]]:
-        return (self.head.sample or self._read_head().sample)[:2000]
+        return self.head.sample(self.text)[:2000]
 
 
 def csv(request: Request) -> Source:
     values = request.values
     found, notes = text_files(request, r"\.(csv|tsv|tab|txt|dat|data|test)")
-    files = [
-        _File(split, text, values.label or "label", values.decimal, is_first=place == 0)
-        for place, (split, text) in enumerate(found)
-    ]
+    files: list[_File] = []
+    for split, text in found:
+        head = files[-1].head.of_another(text, values.decimal) if files else None
+        head = head or read_head(text, values.label or "label", values.decimal)
+        files.append(_File(split, text, head))
     first, names = files[0], files[0].names
     if values.label is None and lookup("label", names) is None:
         raise FedtfError(f"{first.name}: name the label with --label: {', '.join(names[:40])}.")
@@ -90,17 +85,17 @@ def csv(request: Request) -> Source:
     # Files that are alike share their table, since Beam pickles the source many times over.
     alike: dict[Hashable, Table] = {}
 
-    def part(file: _File) -> Part:
+    def with_table(file: _File) -> Text:
         kind = file.head.dialect, file.head.telling_header, *file.names, frozenset(file.unnamed)
         if kind not in alike:
             alike[kind] = table(file)
-        return file.text.part(file.split, alike[kind], file.head.skip_lines)
+        return Text(file.split, alike[kind], file.text, file.head.skip_lines)
 
     notes += [f"{f.text.file.basename}: skipped the title." for f in files if f.head.title_rows]
     if left_out := [name for name in names if name in dropped | (first.unnamed - categorical)]:
         notes.append(f"Dropped {count_of(len(left_out), 'column')}: {', '.join(left_out)}.")
     return Source(
-        parts=list(map(part, files)),
+        parts=parts_of(map(with_table, files)),
         schema={"column_names": tuple(features)},
         from_text=True,
         vouched=frozenset(at for at, name in enumerate(features) if name in categorical),
@@ -121,19 +116,19 @@ def _column_names(text: TextFile, head: Head) -> tuple[list[str], set[str]]:
     """Each column's name, and the columns that are only an index or an empty margin."""
     if head.header is None:
         return list(map(str, range(head.width))), set()
-    header = list(head.header)
+    header, sample = list(head.header), cache(partial(head.sample, text))
     while len(header) > head.width and not header[-1]:
         header.pop()
     if len(header) == head.width - 1:
         # Either each row ends in a separator, or R has written row names under no heading.
-        header.insert(0 if any(row[-1] for row in head.sample) else len(header), "")
+        header.insert(0 if any(row[-1] for row in sample()) else len(header), "")
     if len(header) != head.width:
         raise FedtfError(
             f"{text.file}, line {head.skip_lines}: the header has {len(header)} fields, and the "
             f"rows have {head.width}."
         )
     blank = [at for at, name in enumerate(header) if re.fullmatch(r"(Unnamed: \d+)?", name)]
-    unnamed = {at for at in blank if at == 0 or not any(row[at] for row in head.sample)}
+    unnamed = {at for at in blank if at == 0 or not any(row[at] for row in sample())}
     names = [name or f"column {at}" for at, name in enumerate(header)]
     name, count = Counter(names).most_common(1)[0]
     if count > 1:

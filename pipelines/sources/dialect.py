@@ -4,8 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
 
@@ -89,7 +89,27 @@ class Head:
     header: list[str] | None
     skip_lines: int  # the title and the header
     title_rows: int
-    sample: list[list[str]]
+    top: str  # the text of those lines
+
+    def sample(self, text: TextFile) -> list[list[str]]:
+        """The first rows of data."""
+        return list(self._data_rows(text))
+
+    def _data_rows(self, text: TextFile) -> Iterator[list[str]]:
+        for line, cells in _first_rows(text, self.dialect, self.width):
+            if line >= self.skip_lines and len(cells) == self.width:
+                yield cells
+
+    def of_another(self, text: TextFile, decimal: str | None) -> Head | None:
+        """Spares the search for a file that starts with the same header, and then a like row."""
+        if not (self.telling_header and text.head.startswith(self.top)):
+            return None
+        _, first = next(self.dialect.rows(text.head[len(self.top) :], False), (0, []))
+        if len(first) != self.width or not _has_numbers(first):
+            return None
+        separator = self.dialect.separator
+        mark = _decimal_mark(text, separator, self._data_rows(text), decimal)
+        return replace(self, dialect=Dialect(separator, mark))
 
     @property
     def telling_header(self) -> tuple[str, ...]:
@@ -113,11 +133,7 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
         raise FedtfError(
             f"{text.file} has {width:,} columns, past the limit of {limits.COLUMNS:,}."
         )
-    rows = list(
-        islice(
-            Dialect(separator).rows(text.head, strict=False), 2 * _MOST_TITLE_ROWS + 20_000 // width
-        )
-    )
+    rows = list(_first_rows(text, Dialect(separator), width))
     first = _first_row([cells for _, cells in rows[:_MOST_TITLE_ROWS]], width, label)
     last, top = rows[first]
     last += sum(cell.count("\n") for cell in top)
@@ -140,7 +156,12 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
     else:
         skip, below = rows[first][0], [top] * (len(top) == width) + below
     dialect = Dialect(separator, _decimal_mark(text, separator, below, decimal))
-    return Head(dialect, width, top if has_header else None, skip, first, below)
+    skipped = "".join(line + "\n" for line in text.head.split("\n", skip)[:skip])
+    return Head(dialect, width, top if has_header else None, skip, first, skipped)
+
+
+def _first_rows(text: TextFile, dialect: Dialect, width: int) -> Iterator[tuple[int, list[str]]]:
+    return islice(dialect.rows(text.head, strict=False), 2 * _MOST_TITLE_ROWS + 20_000 // width)
 
 
 def _agreement(head: str, separator: str) -> tuple[float, str, int]:
@@ -193,7 +214,9 @@ def _starts_with_a_header(rows: list[list[str]]) -> bool:
     return next(stands_out) and not any(stands_out)
 
 
-def _decimal_mark(text: TextFile, separator: str, rows: list[list[str]], given: str | None) -> str:
+def _decimal_mark(
+    text: TextFile, separator: str, rows: Iterable[list[str]], given: str | None
+) -> str:
     if given:
         return "," if given == "comma" else "."
     has_commas = ('"' if separator == "," else ",") in text.head

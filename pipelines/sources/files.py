@@ -118,7 +118,7 @@ class SourceFile:
         digest = hashlib.sha256()
         with self.open_raw() as raw:
             raw.seek(stretch * DIGEST_BYTES)
-            for _ in range(DIGEST_BYTES // 2**22):
+            for _ in range(0, min(DIGEST_BYTES, self.size), 2**22):
                 digest.update(raw.read(2**22))
         return digest.hexdigest()
 

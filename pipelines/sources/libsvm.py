@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +15,8 @@ from fedtf.pipelines import limits
 from fedtf.pipelines.columns import Column, column_of
 from fedtf.pipelines.sources import base
 from fedtf.pipelines.sources.base import Block, Part, Request, Source
-from fedtf.pipelines.sources.text import Chunk, TextFile
+from fedtf.pipelines.sources.short_files import Text, parts_of
+from fedtf.pipelines.sources.text import Chunk, TextFile, files_of
 from fedtf.pipelines.sources.text_files import text_files
 
 # Put before each row's pairs, so that all rows can be parsed as one two-column table.
@@ -33,21 +36,35 @@ class Libsvm:
     def starts_row(self, line: bytes) -> bool:
         return True
 
-    def parse(self, chunk: Chunk) -> Iterator[Block]:
-        rows = [line.split(None, 1) for line in _cleaned(chunk.content).split(b"\n")]
-        lines = [number for number, row in enumerate(rows) if row]
-        rows = [row for row in rows if row]
+    def parse(self, *chunks: Chunk) -> Iterator[Block]:
+        rows: list[list[bytes]] = []
+        lines, counts = [], []
+        for chunk in chunks:
+            own = [line.split(None, 1) for line in _cleaned(chunk.content).split(b"\n")]
+            lines += [number for number, row in enumerate(own) if row]
+            counts.append(len(lines) - len(rows))
+            rows += filter(None, own)
         if not rows:
             return iter(())
+        files = files_of(chunks, counts)
+
+        def place(first: int, row: int) -> str:
+            return chunks[files.codes[first + row]].place(lines[first + row])
+
         try:
             labels = self._labels([row[0] for row in rows])
             pairs = self._pairs([row[1] if len(row) > 1 else b"" for row in rows])
         except ValueError:
-            for line, row in zip(lines, rows):
+            for number, row in enumerate(rows):
                 if fault := self._fault(b" ".join(row).split()):
-                    raise FedtfError(f"{chunk.place(line)}: {fault}.") from None
-            raise FedtfError(f"{chunk.place(0)}: the rows from here on are not LIBSVM.") from None
-        return self._blocks(chunk, lines, labels, *pairs)
+                    raise FedtfError(f"{place(0, number)}: {fault}.") from None
+            raise FedtfError(f"{place(0, 0)}: the rows from here on are not LIBSVM.") from None
+        return (
+            Block(
+                dense, labels[own], partial(place, own.start), first_index=first, files=files[own]
+            )
+            for own, dense, first in _dense(*pairs)
+        )
 
     def _labels(self, words: list[bytes]) -> Column:
         if not self.text_labels:
@@ -82,35 +99,6 @@ class Libsvm:
     def _highest_index(self) -> int:
         return self.width or limits.COLUMNS
 
-    def _blocks(
-        self,
-        chunk: Chunk,
-        lines: list[int],
-        labels: Column,
-        indexes: np.ndarray,
-        values: np.ndarray,
-        starts: np.ndarray,
-    ) -> Iterator[Block]:
-        first = 0 if (indexes == 0).any() else 1
-        width = max(int(indexes.max()) + 1 - first, 1)
-        step = max(1, 4 * base.BLOCK_BYTES // (8 * width))
-        for low in range(0, len(lines), step):
-            rows = np.arange(low, min(low + step, len(lines)))
-            span = slice(starts[low], starts[rows[-1] + 1])
-            if span.stop - span.start == len(rows) * (width + 1):
-                dense = values[span].reshape(len(rows), -1)[:, 1:]
-            else:
-                # A spare last column takes the row marks, whose index is -1.
-                spare = np.zeros((len(rows), first + width + 1))
-                owners = np.repeat(rows - low, starts[rows + 1] - starts[rows])
-                spare[owners, indexes[span]] = values[span]
-                dense = spare[:, first:-1]
-
-            def place(row: int, low: int = low) -> str:
-                return chunk.place(lines[low + row])
-
-            yield Block(dense, labels[rows], place, first_index=first)
-
     def _fault(self, words: list[bytes]) -> str | None:
         """What is wrong with one row, if anything."""
         shown = [word[:40].decode(errors="replace") for word in words]
@@ -138,8 +126,28 @@ def libsvm(request: Request) -> Source:
     rows = _cleaned(head.encode()).split(b"\n")[_title_lines(head) :]
     labels = [words[0] for row in rows if (words := row.split(None, 1))]
     form = Libsvm(text_labels=sum(map(_is_number, labels)) * 2 < len(labels))
-    parts = [form.part(split, text) for split, text in texts]
+    parts = parts_of(Text(split, form, text, _title_lines(text.head)) for split, text in texts)
     return Source(parts=parts, from_text=True, notes=tuple(notes))
+
+
+def _dense(
+    indexes: np.ndarray, values: np.ndarray, starts: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray, int]]:
+    """A few rows at a time: which they are, their values, and their first column's index."""
+    first, count = 0 if (indexes == 0).any() else 1, len(starts) - 1
+    width = max(int(indexes.max()) + 1 - first, 1)
+    step = max(1, 4 * base.BLOCK_BYTES // (8 * width))
+    for low, high in pairwise([*range(0, count, step), count]):
+        span = slice(starts[low], starts[high])
+        if span.stop - span.start == (high - low) * (width + 1):
+            dense = values[span].reshape(high - low, -1)[:, 1:]
+        else:
+            # A spare last column takes the row marks, whose index is -1.
+            spare = np.zeros((high - low, first + width + 1))
+            owners = np.repeat(np.arange(high - low), np.diff(starts[low : high + 1]))
+            spare[owners, indexes[span]] = values[span]
+            dense = spare[:, first:-1]
+        yield slice(low, high), dense, first
 
 
 def _cleaned(content: bytes) -> bytes:

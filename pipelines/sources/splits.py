@@ -11,6 +11,7 @@ _WORDS = {
     "test": "test(ing)?",
 }
 _HELD_OUT = "eval|evaluation|holdout|heldout"
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def split_patterns(occurs: Callable[[str], bool]) -> dict[str, str]:
@@ -26,18 +27,29 @@ def splits_of_files(paths: Sequence[str], has_test: bool) -> list[str | None]:
         for words in own:
             words.remove(shared)
 
-    def means(word: str, pattern: str) -> bool:
-        return re.fullmatch(f"(data|set|x)?({pattern})(data|set|x)*", word) is not None
-
-    patterns = split_patterns(lambda p: has_test or any(means(w, p) for ws in own for w in ws))
+    patterns = split_patterns(lambda p: has_test or any(_means(w, p) for ws in own for w in ws))
     return [
-        next((split for word in words for split, p in patterns.items() if means(word, p)), None)
+        next((split for word in words for split, p in patterns.items() if _means(word, p)), None)
         for words in own
     ]
 
 
+def without_split_words(name: str) -> str:
+    """`oslo` for `oslo_train` or `TestOslo`."""
+    any_split = "|".join([*_WORDS.values(), _HELD_OUT])
+    marked = _WORD.sub(lambda w: "/" if _means(w[0].lower(), any_split) else w[0], _spelt_out(name))
+    return re.sub(r"[ ._-]*(/[ ._-]*)+", "_", marked).strip("_") if "/" in marked else name
+
+
+def _means(word: str, pattern: str) -> bool:
+    return re.fullmatch(f"(data|set|x)?({pattern})(data|set|x)*", word) is not None
+
+
 def _words(path: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(_spelt_out(path))]
+
+
+def _spelt_out(path: str) -> str:
     # LIBSVM's own habit is `a9a.t` and `a9a.tr`.
     spelt_out = re.sub(r"(?i)[\W_]tr$", " train", re.sub(r"(?i)[\W_]t$", " test", path))
-    joined = re.sub(r"(?i)(h[oe]ld)[\W_]?out", r"\1out", spelt_out)
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", joined)]
+    return re.sub(r"(?i)(h[oe]ld)[\W_]?out", r"\1out", spelt_out)

@@ -1,9 +1,9 @@
 """Parses chunks of a table whose columns' roles are known."""
 
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +13,11 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import Coded, Column, gaps, numbered
 from fedtf.pipelines.sources.base import Block
 from fedtf.pipelines.sources.dialect import BadQuotes, Dialect
-from fedtf.pipelines.sources.text import Chunk
+from fedtf.pipelines.sources.text import Chunk, files_of
 from fedtf.pipelines.sources.tidying import empty_row, has_sound_quotes, tidied
 from fedtf.pipelines.sources.totals import ends_in_total
 from fedtf.pipelines.spellings import folded
+from fedtf.records.dataset import offsets
 from fedtf.records.missing import MISSING_NUMBER, MISSING_TEXT
 
 _EXACT_IN_FLOAT64 = 2**53
@@ -55,14 +56,17 @@ class Table:
         except BadQuotes:
             return False
 
-    def parse(self, chunk: Chunk) -> Iterator[Block]:
+    def parse(self, *chunks: Chunk) -> Iterator[Block]:
         cells = [*self.features, self.label, *self.keys.values()]
-        table = self._read(chunk, cells)
+        tables = [self._read(chunk, cells) for chunk in chunks]
+        counts, table = [own.num_rows for own in tables], pa.concat_tables(tables)
         if not table.num_rows:
             return iter(())
+        files, starts = files_of(chunks, counts), offsets(counts)
 
         def place(row: int) -> str:
-            return chunk.place(next(islice(self._rows(chunk), row, None))[0])
+            chunk, start = chunks[files.codes[row]], starts[files.codes[row]]
+            return chunk.place(next(islice(self._rows(chunk), row - start, None))[0])
 
         def column(cell: Cell) -> Column:
             array = table[str(cell.position)]
@@ -83,11 +87,14 @@ class Table:
         values = matrix.to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
         keys = {name: column(cell) for name, cell in self.keys.items()}
         label = column(self.label)
-        numbers = (values[:, at] for at in range(values.shape[1]) if at not in categories)
-        if not gaps(label)[-1] and ends_in_total(chunk.content, chain(numbers, [label])):
-            raise FedtfError(f"{place(len(values) - 1)} sums up the rows above it. Remove it.")
-        large = {} if self.may_round else self._large_integers(chunk, values)
-        return iter([Block(values, label, place, keys, categories, large)])
+        numbers = [at for at in range(values.shape[1]) if at not in categories]
+        labelled = ~gaps(label)
+        for chunk, (start, stop) in zip(chunks, pairwise(starts)):
+            own = chain((values[start:stop, at] for at in numbers), [label[start:stop]])
+            if start < stop and labelled[stop - 1] and ends_in_total(chunk.content, own):
+                raise FedtfError(f"{place(stop - 1)} sums up the rows above it. Remove it.")
+        large = {} if self.may_round else self._large_integers(chunks, values, place)
+        return iter([Block(values, label, place, keys, categories, large, files=files)])
 
     def _rows(self, chunk: Chunk) -> Iterator[tuple[int, list[str]]]:
         for line, row in self.dialect.rows(chunk.text()):
@@ -189,7 +196,9 @@ class Table:
         codes = np.array([within.get(spelling, -1) for spelling in spellings], np.int32)
         return Coded(tuple(within), codes[encoded.indices.to_numpy()])
 
-    def _large_integers(self, chunk: Chunk, values: np.ndarray) -> dict[int, np.ndarray]:
+    def _large_integers(
+        self, chunks: Sequence[Chunk], values: np.ndarray, place: Callable[[int], str]
+    ) -> dict[int, np.ndarray]:
         """Reads again, as integers, the columns in which float64 may have rounded some."""
         if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) < _EXACT_IN_FLOAT64:
             return {}
@@ -197,14 +206,16 @@ class Table:
         large = {}
         for index in np.flatnonzero(reach >= _EXACT_IN_FLOAT64).tolist():
             cell = self.features[index]
-            texts = self._read(chunk, [replace(cell, is_text=True)])
+            texts = pa.concat_tables(self._read(c, [replace(cell, is_text=True)]) for c in chunks)
             spelt = [self.dialect.number(text.strip()) or "0" for text in texts[0].to_pylist()]
-            rounded = [s for s in spelt if s.lstrip("+-").isdigit() and int(s) != float(s)]
+            rounded = [
+                n for n, s in enumerate(spelt) if s.lstrip("+-").isdigit() and int(s) != float(s)
+            ]
             if rounded:
                 try:
                     large[index] = np.array(list(map(int, spelt)), np.int64)
                 except ValueError, OverflowError:
-                    raise inexact(chunk.file, cell.name) from None
+                    raise inexact(place(rounded[0]), cell.name) from None
         return large
 
 

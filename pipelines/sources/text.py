@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,6 +13,7 @@ import numpy as np
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines import limits
+from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.sources import base
 from fedtf.pipelines.sources.base import Block, Part
 from fedtf.pipelines.sources.files import SourceFile
@@ -45,7 +46,14 @@ class Format(Protocol):
     def starts_row(self, line: bytes) -> bool:
         """Whether a line looks like a whole row, and not like part of a quoted cell."""
 
-    def parse(self, chunk: Chunk) -> Iterator[Block]: ...
+    def parse(self, *chunks: Chunk) -> Iterator[Block]:
+        """Several chunks are each of a short file, and may share a block."""
+
+
+def files_of(chunks: Sequence[Chunk], counts: Sequence[int]) -> Coded:
+    """Each row's file, given how many rows each chunk has."""
+    codes = np.repeat(np.arange(len(chunks), dtype=np.int32), counts)
+    return Coded(tuple(chunk.file.name for chunk in chunks), codes)
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ class TextFile:
     transcode_from: str | None
     packed: bool
     mark_bytes: int  # of a byte-order mark that no decoder removes
+    is_short: bool  # whether the head is all of it
     head: str = field(repr=False)
 
     @staticmethod
@@ -84,10 +93,13 @@ class TextFile:
         as_it_is = found.encoding == "utf_8" and start.count(b"\r") <= start.count(b"\n")
         encoding = "utf-8-sig" if found.encoding == "utf_8" else found.encoding
         mark_bytes = 3 if as_it_is and found.bom else 0
-        return TextFile(file, None if as_it_is else encoding, file.is_packed(), mark_bytes, head)
+        is_short = len(start) < min(_HEAD_BYTES, base.BLOCK_BYTES)
+        return TextFile(
+            file, None if as_it_is else encoding, file.is_packed(), mark_bytes, is_short, head
+        )
 
     def whole(self) -> str:
-        return "".join(chunk.text() for chunk in self._chunks(0))
+        return "".join(chunk.text() for chunk in self.chunks(0))
 
     def part(self, split: str, form: Format, skip_lines: int) -> Part:
         """The rows after the first `skip_lines` lines."""
@@ -114,10 +126,10 @@ class TextFile:
 
     def _read_through(self, form: Format, skip: int, _: int) -> Iterator[Block]:
         """A stream has one reader, so threads parse its chunks while it unpacks the next."""
-        for blocks in ahead(form.parse, self._chunks(skip), 2):
+        for blocks in ahead(form.parse, self.chunks(skip), 2):
             yield from blocks
 
-    def _chunks(self, skip: int) -> Iterator[Chunk]:
+    def chunks(self, skip: int) -> Iterator[Chunk]:
         lines = skip
         with self._open_at_rows(skip) as stream:
             while content := stream.read(base.BLOCK_BYTES):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fedtf.pipelines.partitioners.base import stable_order
-from fedtf.pipelines.sources.base import rows_per_block
+from fedtf.pipelines.sources.base import batched_by_size, rows_per_block
 from fedtf.pipelines.steps.outline import Routing, outline_in
 from fedtf.pipelines.steps.scan import staged_path
 
@@ -19,15 +19,7 @@ _spilling = [threading.Lock() for _ in range(64)]  # Buckets share them.
 
 def in_batches(routings: Iterable[Routing], entry_bytes: int) -> Iterator[list[Routing]]:
     """Small blocks travel together, or each would open every bucket's file for a few rows."""
-    batch, size = [], 0
-    for routing in routings:
-        batch.append(routing)
-        size += len(routing.positions) * entry_bytes
-        if size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    return batched_by_size(((r, len(r.positions) * entry_bytes) for r in routings), _BATCH_BYTES)
 
 
 def route(scratch: Path, _: int, batches: Iterable[list[Routing]]) -> Iterator[tuple[int, bytes]]:

@@ -12,6 +12,7 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines import columns, limits
 from fedtf.pipelines.columns import Coded, Column
 from fedtf.pipelines.options import Values
+from fedtf.pipelines.planning.pool import FILE_KEY
 from fedtf.pipelines.sources.base import Block, Source
 from fedtf.pipelines.sources.table import inexact
 from fedtf.pipelines.spellings import na_words
@@ -141,6 +142,10 @@ class Scanner:
     def _key(self, name: str, block: Block, shape: tuple[int, ...]) -> Column:
         if name in block.keys:
             return block.keys[name]
+        if name == FILE_KEY:
+            if block.files is None:
+                raise FedtfError("per_file takes the files of csv or libsvm.")
+            return block.files
         if len(shape) != 1:
             raise FedtfError(f"There is no column {name!r}: these rows are not a table.")
         if block.first_index is not None and name.isdecimal():

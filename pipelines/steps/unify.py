@@ -11,7 +11,7 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines import columns, limits, spellings
 from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.options import Values
-from fedtf.pipelines.planning.pool import Pool
+from fedtf.pipelines.planning.pool import FILE_KEY, Pool
 from fedtf.pipelines.sources.base import Source
 from fedtf.pipelines.sources.dialect import may_be_number
 from fedtf.pipelines.sources.table import inexact
@@ -44,7 +44,7 @@ def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
         key: _joined(f"Column {key!r}", [b.keys[key] for b in blocks]) for key in blocks[0].keys
     }
     for name, key in keys.items():
-        if isinstance(key, Coded):
+        if isinstance(key, Coded) and name != FILE_KEY:
             _check_names(f"Column {name!r}", key.names, source, values)
     return Pool(
         origin=np.repeat(np.array([SPLITS.index(block.split) for block in blocks], np.int8), sizes),

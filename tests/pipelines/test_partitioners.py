@@ -61,7 +61,7 @@ def awkward_labels(draw):
 
 def test_the_property_test_covers_the_table():
     names = {spec.partition(":")[0] for spec in DRAWN if isinstance(spec, str)}
-    assert names | {"column", "file"} == set(partitioners.PARTITIONERS)
+    assert names | {"column", "per_file", "file"} == set(partitioners.PARTITIONERS)
 
 
 @pytest.mark.parametrize("spec", DRAWN)
