@@ -73,6 +73,7 @@ for name in ("fashion_mnist", "adult", "epsilon"):
         streams(f"`stream({batch})`, {name}", name, batch)
 streams("`stream(32)`, mnist of one client", "one client", 32)
 streams("`stream(32)`, 100,000 clients", "100,000 clients", 32)
+streams("`stream(32).take(n)`, mnist", "mnist", 32, take=lambda n, d: taking(n, d.take(10**9)))
 streams("`stream(256)` in `tf.function`", "mnist", take=taking_in_graph)
 for normalize in (None, "unit", "symmetric", (0.5, 0.25), "client", "client_split"):
     streams(f"`normalize={normalize!r}`, cifar10", "cifar10", normalize=normalize)
@@ -111,6 +112,11 @@ for batch in (32, 256):
         {"stock, caching finished batches": passing(parsed.cache())},
         limit=("casting the pixels", lambda batch=batch: casting(batch)),
     )
+compare(
+    "`batches(256).cache()`, a pass over mnist",
+    passing(ours.cache()),
+    {"stock, caching finished batches": passing(parsed.cache())},
+)
 compare(
     "`load` and a first pass",
     lambda: passing(load("mnist").batches(256))(),

@@ -72,9 +72,7 @@ def traced(
         if could_possibly_record() or not state.executing_eagerly():
             return graph(*tensors)
         # As one op, which saves 0.1 ms of Python but has no gradient.
-        return _packed(
-            model, iter(execute.execute(name, outputs, [*tensors, *captured], (), state))
-        )
+        return packed(model, iter(execute.execute(name, outputs, [*tensors, *captured], (), state)))
 
     return call
 
@@ -84,10 +82,15 @@ def _calls(*_: Hashable) -> Iterator[int]:
     return itertools.count(1)
 
 
-def _packed(model: Any, flat: Iterator[tf.Tensor]) -> Any:
+def packed(model: Any, flat: Iterator[tf.Tensor]) -> Any:
     """`tf.nest.pack_sequence_as`, which takes as long as a small operation."""
-    if isinstance(model, tf.Tensor):
+    kind = type(model)
+    if kind is tuple or kind is list:
+        return kind([packed(part, flat) for part in model])
+    if kind is tf.TensorSpec or isinstance(model, tf.Tensor):
         return next(flat)
-    if isinstance(model, dict):
-        return dict.fromkeys(model) | {name: _packed(model[name], flat) for name in sorted(model)}
-    return model and [_packed(part, flat) for part in model]
+    if kind is dict:
+        return dict.fromkeys(model) | {name: packed(model[name], flat) for name in sorted(model)}
+    if hasattr(kind, "_make"):
+        return kind._make([packed(part, flat) for part in model])
+    return model and tf.nest.map_structure(lambda _: next(flat), model)

@@ -8,6 +8,8 @@ import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops, interleave_op, iterator_ops, structured_function
 from tensorflow.python.ops import gen_dataset_ops
 
+from fedtf.ops.calls import packed
+
 ENDLESS = 2**62
 _as_written = tf.autograph.experimental.do_not_convert
 
@@ -140,7 +142,28 @@ def finished(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return _Quick(dataset.with_options(options))
 
 
+def _staying_quick(method: Callable[..., tf.data.Dataset]) -> Any:
+    @functools.wraps(method)
+    def transformed(*arguments: Any, **options: Any) -> tf.data.Dataset:
+        dataset = method(*arguments, **options)
+        is_dense = all(type(s) is tf.TensorSpec for s in tf.nest.flatten(dataset.element_spec))
+        return _Quick(dataset) if is_dense else dataset
+
+    return transformed
+
+
 class _Quick(dataset_ops.UnaryUnchangedStructureDataset):
+    """A dataset with a quicker iterator, which those that a user makes from it keep."""
+
+    cache = _staying_quick(tf.data.Dataset.cache)
+    enumerate = _staying_quick(tf.data.Dataset.enumerate)
+    filter = _staying_quick(tf.data.Dataset.filter)
+    map = _staying_quick(tf.data.Dataset.map)
+    prefetch = _staying_quick(tf.data.Dataset.prefetch)
+    repeat = _staying_quick(tf.data.Dataset.repeat)
+    skip = _staying_quick(tf.data.Dataset.skip)
+    take = _staying_quick(tf.data.Dataset.take)
+
     def __init__(self, dataset: tf.data.Dataset) -> None:
         super().__init__(dataset, dataset._variant_tensor)
 
@@ -167,7 +190,4 @@ class _QuickIterator(iterator_ops.OwnedIterator):
             flat = gen_dataset_ops.iterator_get_next(self._iterator_resource, *self._outputs)
         except tf.errors.OutOfRangeError:
             raise StopIteration from None
-        spec = self._element_spec
-        if len(flat) != len(spec):
-            return tf.nest.pack_sequence_as(spec, flat)
-        return spec._make(flat) if hasattr(spec, "_make") else tuple(flat)
+        return packed(self._element_spec, iter(flat))

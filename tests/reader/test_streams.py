@@ -1,4 +1,5 @@
 import shutil
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -21,6 +22,28 @@ def test_batches_are_one_pass_in_stored_order(small, memory):
     np.testing.assert_array_equal(x, small.x)
     np.testing.assert_array_equal(y, small.y)
     np.testing.assert_array_equal(ids["client"], small.owners)
+
+
+def doubled_if_even(x, y, ids):
+    if y[0] % 2 == 0:  # For AutoGraph to rewrite.
+        x *= 2
+    return OrderedDict(y=y, x={"z": x, "a": (ids["row"],)})
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        lambda d: d.skip(1).take(3).cache().repeat(2).prefetch(1).enumerate(),
+        lambda d: d.filter(lambda x, y, ids: y[0] > 0).map(doubled_if_even),
+        lambda d: d.map(lambda x, y, ids: y),
+        lambda d: d.map(lambda x, y, ids: (tf.RaggedTensor.from_tensor(y[:, None]), None)).take(2),
+    ],
+)
+def test_datasets_made_from_ours_give_what_stock_ones_do(small, transformed):
+    ours = small.load().batches(32)
+    found, expected = list(transformed(ours)), list(transformed(tf.data.Dataset.zip(ours)))
+    assert expected
+    assert repr(found) == repr(expected)
 
 
 def test_every_epoch_is_a_fresh_shuffle_of_each_row(small, memory):
