@@ -25,13 +25,13 @@ def embedding(engine, images):
 
 
 def multiplying(count):
-    """The multiplications, with Winograd's form from 128 channels on, as one quick product."""
+    """The multiplications, with Winograd's form from 16×16 on, as one quick product."""
     sides = (32, 32, 16, 16, 8, 8, 8, 4, 4, 4, 2, 2, 2)
     products = 0
     for side, into, out in zip(sides, (3, *WIDTHS), WIDTHS):
         if side == 2:
             products += 4 * 4 * into * out
-        elif into >= 128:  # Winograd's 36 products for 16 pixels, and its four transforms.
+        elif side <= 16:  # Winograd's 36 products for 16 pixels, and its four transforms.
             products += side**2 * 36 / 16 * into * out + 3.75 * side**3 * (into + out)
         else:
             products += side**2 * 9 * into * out
@@ -88,7 +88,7 @@ with engine_for(fedtf.VGG16("random"), (32, 32), None, 1) as engine:
             embedding(engine, images),
             peers,
             limit=("its products, as one `matmul`", multiplying(len(images))),
-            repeats=2,
+            repeats=3,
             per=len(images),
         )
 

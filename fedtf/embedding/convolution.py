@@ -10,7 +10,7 @@ from keras import ops
 _POINTS = np.array([0, 1, -1, 0.5, -2])
 _TILE, _NODES = 4, 6
 # Winograd's form must save this share of the products, to pay for its passes over memory.
-_LEAST_SAVING = 0.2
+_LEAST_SAVING = 0.5
 
 Layers = list[tuple[Any, Any]]  # kernels and biases
 
@@ -26,13 +26,13 @@ def prepared(kernel: Any, height: int, width: int, on_cpu: bool) -> Any:
     if on_cpu and _winograd_pays(height, width, channels, filters):
         spread = np.kron(_evaluation(3), _evaluation(3)).astype(np.float32)
         nodes = ops.matmul(spread, ops.reshape(kernel, (9, -1)))
-        return ops.reshape(nodes, (_NODES**2, channels, filters))
+        return ops.reshape(nodes, (_NODES, 1, _NODES, channels, filters))
     return kernel
 
 
 def convolved(x: Any, layers: Layers) -> Any:
     """`x`, `[batch, height, width, channels]`, after each layer and its ReLU."""
-    for is_winograd, run in groupby(layers, lambda layer: len(layer[0].shape) == 3):
+    for is_winograd, run in groupby(layers, lambda layer: len(layer[0].shape) == 5):
         x = (_by_winograd if is_winograd else _directly)(x, list(run))
     return x
 
@@ -49,23 +49,25 @@ def _directly(x: Any, layers: Layers) -> Any:
 
 
 def _winograd_pays(height: int, width: int, channels: int, filters: int) -> bool:
-    for_a_pixel = (
-        (channels * filters + height * width * (channels + filters)) * _NODES**2 / _TILE**2
-    )
+    growth = _NODES / _TILE
+    transforming = (growth * height + growth**2 * width) * (channels + filters)
+    for_a_pixel = growth**2 * channels * filters + transforming
     is_cheaper = for_a_pixel < (1 - _LEAST_SAVING) * 9 * channels * filters
     return is_cheaper and height % _TILE == width % _TILE == 0
 
 
 def _by_winograd(x: Any, layers: Layers) -> Any:
-    """A quarter of the multiplications, between two products that transform whole maps."""
+    """A quarter of the multiplications, between products that transform each axis of the maps."""
     _, height, width, _ = x.shape
-    into, back = _transforms(height, width)
+    (down, up), (across, back) = _transforms(height), _transforms(width)
     x = ops.transpose(x, (1, 2, 0, 3))
     for kernel, bias in layers:
-        nodes, channels, filters = kernel.shape
-        x = ops.matmul(into, ops.reshape(x, (height * width, -1)))
-        x = ops.matmul(ops.reshape(x, (nodes, -1, channels)), kernel)
-        x = ops.matmul(back, ops.reshape(x, (len(into), -1)))
+        channels, filters = kernel.shape[-2:]
+        x = ops.matmul(down, ops.reshape(x, (height, -1)))
+        x = ops.matmul(across, ops.reshape(x, (len(down), width, -1)))
+        x = ops.matmul(ops.reshape(x, (_NODES, height // _TILE, _NODES, -1, channels)), kernel)
+        x = ops.matmul(back, ops.reshape(x, (len(down), len(across), -1)))
+        x = ops.matmul(up, ops.reshape(x, (len(down), -1)))
         x = ops.relu(ops.reshape(x, (height, width, -1, filters)) + bias)
     return ops.transpose(x, (2, 0, 1, 3))
 
@@ -74,20 +76,12 @@ def _evaluation(terms: int) -> np.ndarray:
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-def _transforms(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """From a map's pixels to each node of each tile, and back."""
-    into, back = (
-        np.einsum("ath,buw->abtuhw", *pair).reshape(-1, height * width)
-        for pair in zip(_along(height), _along(width))
-    )
-    return into.astype(np.float32), back.T.astype(np.float32, order="C")
-
-
-def _along(side: int) -> tuple[np.ndarray, np.ndarray]:
-    """`[nodes, tiles, side]` for each of the two transforms along one axis, padding included."""
+def _transforms(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """From the pixels along one axis to each node of each tile, padding included, and back."""
     tiles, interpolation = side // _TILE, np.linalg.inv(_evaluation(_NODES)).T
     into, back = np.zeros((_NODES, tiles, side + 2)), np.zeros((_NODES, tiles, side))
     for tile, start in enumerate(range(0, side, _TILE)):
         into[:, tile, start : start + _NODES] = interpolation
         back[:, tile, start : start + _TILE] = _evaluation(_TILE)
-    return into[..., 1:-1], back
+    into, back = into[..., 1:-1].reshape(-1, side), back.reshape(-1, side).T
+    return into.astype(np.float32), back.astype(np.float32, order="C")

@@ -29,7 +29,9 @@ class Engine:
     def batch_size(self, example: tuple[np.ndarray, ...], rows: int, wanted: int | None) -> int:
         """The largest batch that the device has room for, which it also compiles."""
         on_gpu = self.device != "CPU"
-        size = min(rows, wanted or max(1, (_GPU_PIXELS if on_gpu else _CPU_PIXELS) // self.pixels))
+        # On a CPU an odd size keeps the rows of a product out of each other's place in the cache.
+        usual = max(1, _GPU_PIXELS // self.pixels) if on_gpu else _CPU_PIXELS // self.pixels | 1
+        size = min(rows, wanted or usual)
         while on_gpu:
             try:
                 next(self.run([tuple(part[:1] for part in example)], size))
