@@ -83,5 +83,5 @@ def _transforms(side: int) -> tuple[np.ndarray, np.ndarray]:
     for tile, start in enumerate(range(0, side, _TILE)):
         into[:, tile, start : start + _NODES] = interpolation
         back[:, tile, start : start + _TILE] = _evaluation(_TILE)
-    into, back = into[..., 1:-1].reshape(-1, side), back.reshape(-1, side).T
-    return into.astype(np.float32), back.astype(np.float32, order="C")
+    there, home = into[..., 1:-1].reshape(-1, side), back.reshape(-1, side).T
+    return there.astype(np.float32), home.astype(np.float32, order="C")

@@ -12,6 +12,7 @@ from itertools import islice
 from fedtf.errors import FedtfError
 from fedtf.pipelines import limits
 from fedtf.pipelines.columns import is_position, lookup
+from fedtf.pipelines.sources.numbers import as_python
 from fedtf.pipelines.sources.text import TextFile
 from fedtf.records.missing import MISSING_NUMBER
 
@@ -52,18 +53,7 @@ class Dialect:
             raise BadQuotes(line) from error
 
     def number(self, cell: str) -> str | None:
-        """The cell as Python spells a number, or None if it is not one."""
-        if self.decimal == "." and _PLAIN_NUMBER.fullmatch(cell):
-            return cell
-        cell = cell.replace("\u2212", "-")
-        marks = ("," if self.decimal == "." else ".") + " '\u00a0\u202f"
-        grouped = rf"[-+]?[1-9][0-9]{{0,2}}([{marks}][0-9]{{3}})+({re.escape(self.decimal)}[0-9]*)?"
-        if re.fullmatch(grouped, cell):
-            cell = re.sub(f"[{marks}]", "", cell)
-        elif marks[0] in cell:
-            return None
-        cell = cell.replace(self.decimal, ".")
-        return cell if _PLAIN_NUMBER.fullmatch(cell) else None
+        return as_python(cell, self.decimal)
 
 
 def may_be_number(cell: str) -> bool:
@@ -74,7 +64,7 @@ def may_be_number(cell: str) -> bool:
 @lru_cache(maxsize=4096)
 def _decimal_marks(cell: str) -> str:
     """Those with which the cell is a number."""
-    return "".join(mark for mark in ".," if Dialect(";", mark).number(cell))
+    return "".join(mark for mark in ".," if as_python(cell, mark))
 
 
 class BadQuotes(Exception):

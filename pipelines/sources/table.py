@@ -13,6 +13,7 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import Coded, Column, gaps, numbered
 from fedtf.pipelines.sources.base import Block
 from fedtf.pipelines.sources.dialect import BadQuotes, Dialect
+from fedtf.pipelines.sources.numbers import as_floats
 from fedtf.pipelines.sources.text import Chunk, files_of
 from fedtf.pipelines.sources.tidying import empty_row, has_sound_quotes, tidied
 from fedtf.pipelines.sources.totals import ends_in_total
@@ -103,15 +104,21 @@ class Table:
 
     def _read(self, chunk: Chunk, cells: list[Cell]) -> pa.Table:
         """Arrow reads regular rows quickly. Others take Python's reader, which knows its line."""
-        table = self._read_regular(chunk.content, cells)
-        if table is None and b'"' not in chunk.content:
-            table = self._read_regular(
-                tidied(chunk.content, self.dialect.separator, self.header), cells
-            )
+        content = chunk.content
+        table = self._read_regular(content, cells)
+        if table is None:
+            content = tidied(content, self.dialect.separator, self.header)
+            table = None if content == chunk.content else self._read_regular(content, cells)
+        if table is None:
+            table = self._read_regular(content, cells, respell=True)
         return self._read_with_care(chunk, cells) if table is None else table
 
-    def _read_regular(self, content: bytes, cells: list[Cell]) -> pa.Table | None:
-        types = {str(c.position): _CODED_TEXT if c.is_text else pa.float64() for c in cells}
+    def _read_regular(
+        self, content: bytes, cells: list[Cell], respell: bool = False
+    ) -> pa.Table | None:
+        """`respell` is slower, and takes the numbers that Arrow does not."""
+        number = pa.string() if respell else pa.float64()
+        types = {str(c.position): _CODED_TEXT if c.is_text else number for c in cells}
         separator = self.dialect.separator
         try:
             table = csv.read_csv(
@@ -129,7 +136,11 @@ class Table:
                     decimal_point=self.dialect.decimal,
                 ),
             )
-        except pa.ArrowInvalid:
+            if respell:
+                decimal = self.dialect.decimal
+                columns = [as_floats(c, decimal) if c.type == number else c for c in table.columns]
+                table = pa.table(columns, table.column_names)
+        except ValueError:
             return None
         if all(self._may_hold_heading(table[str(cell.position)], cell) for cell in cells):
             return None

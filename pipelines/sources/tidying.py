@@ -10,7 +10,7 @@ _QUOTE, _SPACE = b'" '
 def empty_row(separator: str) -> re.Pattern[bytes]:
     """With the line end before it."""
     cut = re.escape(separator.encode())
-    return re.compile(rb'\n(?:[ \t]|"")*%b(?:[ \t\r]|""|%b)*(?![^\n])' % (cut, cut))
+    return re.compile(rb'\n(?:[ \t]|"\s*")*%b(?:[ \t\r]|"\s*"|%b)*(?![^\n])' % (cut, cut))
 
 
 def has_sound_quotes(content: bytes, separator: str) -> bool:
@@ -22,14 +22,23 @@ def has_sound_quotes(content: bytes, separator: str) -> bool:
 
 
 def tidied(content: bytes, separator: str, header: tuple[str, ...]) -> bytes:
-    """Rows that have no quotes, without alignment, empty rows and repeats of the header."""
+    """Without alignment, empty rows and repeats of the header, unless quotes may hold those."""
+    if b'"' in content:
+        is_padded = b' "' in content and separator != " "
+        return _without_padding(content, separator) if is_padded else content
     content = b"\n" + content
     if separator == " ":
         content = _unaligned(content)
     if header:
         line = re.escape(separator.join(header).encode())
         content = re.sub(rb"\n(?:\xef\xbb\xbf)?%b\r?(?![^\n])" % line, b"", content)
-    return empty_row(separator).sub(b"", content)
+    return empty_row(separator).sub(b"", content)[1:]
+
+
+def _without_padding(content: bytes, separator: str) -> bytes:
+    """Arrow takes a quote after a space for text. Matching whole cells keeps out of them."""
+    cell = rb'([\r\n%b]) *+((?:"[^"]*+")++)' % re.escape(separator.encode())
+    return re.sub(cell, rb"\1\2", b"\n" + content)[1:]
 
 
 def _unaligned(content: bytes) -> bytes:

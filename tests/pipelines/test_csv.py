@@ -180,7 +180,7 @@ def test_amounts_with_a_unit_do_not_become_categories_unasked(convert, file, for
 @given(
     st.lists(
         st.sampled_from(
-            ["1", "x", "2.5", "|", "|", " ", "\n", "\r\n", '"', '""', "\n1|x\n", "\na|b\n"]
+            ["1", "x", "2.5", "'000", "|", "|", " ", "\n", "\r\n", '"', '""', "\n1|x\n", "\na|b\n"]
         ),
         max_size=14,
     ),
