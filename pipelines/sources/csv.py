@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from functools import cache, cached_property, partial
 
 from fedtf.errors import FedtfError
-from fedtf.pipelines.columns import find, lookup, numbered
+from fedtf.pipelines.columns import find, lookup, numbered, plain
 from fedtf.pipelines.sources.base import Request, Source
 from fedtf.pipelines.sources.dialect import Head, read_head
 from fedtf.pipelines.sources.short_files import Text, parts_of
@@ -23,10 +23,15 @@ class _File:
         self.names, self.unnamed = _column_names(text, head)
         self._positions = numbered(self.names)
 
+    def place_of(self, name: str) -> int | None:
+        return self._positions[name] if name in self._positions else lookup(name, self.names)
+
     def position(self, name: str) -> int:
-        found = self._positions[name] if name in self._positions else lookup(name, self.names)
-        if found is None:
-            raise FedtfError(f"{self.name} lacks the column {name!r}, which another file has.")
+        if (found := self.place_of(name)) is None:
+            raise FedtfError(
+                f"{self.name} lacks the column {name!r}, which another file has. Add it, or name "
+                "it in --drop."
+            )
         return found
 
     def sample(self, name: str) -> list[str]:
@@ -55,7 +60,15 @@ def csv(request: Request) -> Source:
 
     label = named(values.label or "label")
     owners = {given: named(given) for given in request.owner_columns}
-    dropped, categorical = set(map(named, values.drop)), set(map(named, values.categorical))
+    # Columns that the first file lacks can only be dropped.
+    distinct = dict.fromkeys(name for file in files for name in file.names)
+    spare = [name for name in distinct if first.place_of(name) is None]
+    dropped = {
+        name
+        for given in values.drop
+        for name in [own for own in spare if plain(own) == plain(given)] or [named(given)]
+    }
+    categorical = set(map(named, values.categorical))
     if label in dropped or label in owners.values():
         raise FedtfError(f"{label!r} is the label, so it cannot be dropped, client or group.")
     unused = {label, *owners.values(), *dropped, *(first.unnamed - categorical)}
@@ -69,7 +82,7 @@ def csv(request: Request) -> Source:
         def cell(name: str) -> Cell:
             return Cell(file.position(name), name, name in texts)
 
-        for name in sorted(set(file.names) - file.unnamed):
+        for name in sorted(set(file.names) - file.unnamed - dropped):
             first.position(name)
         return Table(
             dialect=file.head.dialect,
@@ -92,7 +105,9 @@ def csv(request: Request) -> Source:
         return Text(file.split, alike[kind], file.text, file.head.skip_lines)
 
     notes += [f"{f.text.file.basename}: skipped the title." for f in files if f.head.title_rows]
-    if left_out := [name for name in names if name in dropped | (first.unnamed - categorical)]:
+    if left_out := [
+        name for name in names + spare if name in dropped | (first.unnamed - categorical)
+    ]:
         notes.append(f"Dropped {count_of(len(left_out), 'column')}: {', '.join(left_out)}.")
     return Source(
         parts=parts_of(map(with_table, files)),

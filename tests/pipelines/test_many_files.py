@@ -51,6 +51,17 @@ def test_an_error_names_its_own_file_and_line(convert, file, kind, middle, messa
         convert(kind, source=file("b.txt", middle).parent)
 
 
+@pytest.mark.parametrize("name", ["a.csv", "z.csv"])
+def test_a_column_of_only_some_files_can_be_dropped(convert, file, name):
+    file(name, "Remarks,x,label\nlate,1,0\n")
+    source = file("m.csv", rows([2, 3])).parent
+    with pytest.raises(FedtfError, match=r"m\.csv lacks the column 'Remarks'.*--drop"):
+        convert("csv", source=source)
+    out = convert("csv", source=source, drop="remarks")
+    assert sorted(stored(out).x.ravel()) == [1, 2, 3]
+    assert "Dropped 1 column: Remarks" in str(out)
+
+
 def test_totals_are_found_at_the_end_of_any_file(convert, file):
     file("a.csv", "x,label\n1,yes\n2,no\n3,yes\n6,Total\n")
     with pytest.raises(FedtfError, match=r"a\.csv, line 5 sums up"):
