@@ -202,14 +202,15 @@ contest(
     lambda *terms: tf.add_n(terms) % P,
     limits.checking(tf.int64),
 )
-contest(
-    "`TopK`, a tenth of 100 devices' 2×10⁴",
-    [rng.normal(size=(100, 20_000)).astype(np.float32)],
-    compress.TopK(fraction=0.1, stacked=True),
-    lambda x: x * ((sizes := np.abs(x)) >= np.partition(sizes, -2000)[:, -2000, None]),
-    lambda x: tf.where((sizes := tf.abs(x)) >= kth_largest(sizes, 2000)[:, None], x, 0),
-    limits.SELECTING,
-)
+for share, k in (("a tenth", 2000), ("1%", 200)):
+    contest(
+        f"`TopK`, {share} of 100 devices' 2×10⁴",
+        [rng.normal(size=(100, 20_000)).astype(np.float32)],
+        compress.TopK(k=k, stacked=True),
+        lambda x, k=k: x * ((sizes := np.abs(x)) >= np.partition(sizes, -k)[:, -k, None]),
+        lambda x, k=k: tf.where((sizes := tf.abs(x)) >= kth_largest(sizes, k)[:, None], x, 0),
+        limits.SELECTING,
+    )
 
 ring = topology.mixing_matrix(topology.ring(2000, sparse=True))
 contest(

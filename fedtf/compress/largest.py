@@ -14,7 +14,9 @@ from fedtf.ops.shapes import dimensions, trimmed
 _LONG_ROW = 2**17
 _BLOCK = 8
 # Bisection pays if more than one in so many is kept, of rows that are at least this long.
-_RARE, _LEAST_BISECTED = 64, 512
+_RARE, _LEAST_BISECTED = 256, 128
+# Where only the cutoff is needed, it also beats a sample of rows that fit in the cache.
+_CACHED_ROW = 2**20
 # `tf.math.top_k` is one op, but its heap is slow for a larger k or a longer row.
 _FEW_KEPT, _SHORT_ROW = 128, 2**13
 
@@ -44,7 +46,7 @@ def largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
 
 def has_cutoffs(rows: tf.Tensor, k: Any) -> bool:
     """Whether `only_largest` can take these rows, and is quicker than a scatter."""
-    return (_is_sampled(rows, k) and is_vectorised(rows.shape[-1])) or _is_bisected(rows, k)
+    return is_vectorised(rows.shape[-1]) if _is_sampled(rows, k) else _is_bisected(rows, k)
 
 
 def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
@@ -62,7 +64,7 @@ def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
 def only_largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
     """Rows that have cutoffs, with zeros for the rest. One pass beats a gather and a scatter."""
     size = rows.shape[-1]
-    if _is_sampled(rows, k_for(size)):
+    if _is_sampled(rows, k_for(size)) and size >= _CACHED_ROW:
         types = Cutoff(magnitudes_of(tf.zeros([], rows.dtype)).dtype, tf.int32)
         cutoffs = _for_each_row(lambda row: cutoff_of(row, k_for)[0], rows, types)
     else:

@@ -227,10 +227,11 @@ LONG_KINDS = "normal, ties, sorted, too few, too many, mostly zeros, one band, p
 
 
 @pytest.mark.parametrize(
-    ("kind", "size"), [*((kind, 140_000) for kind in LONG_KINDS.split(", ")), ("float64", 140_001)]
+    ("kind", "size"),
+    [*((kind, 140_000) for kind in LONG_KINDS.split(", ")), ("float64", 140_001), ("ties", 2**20)],
 )
 def test_top_k_of_long_tensors_is_exact(kind, size):
-    x, top = long_rows(kind, size), TopK(fraction=0.01, stacked=True)
+    x, top = long_rows(kind, size), TopK(k=1400, stacked=True)
     ranks = np.argsort(np.argsort(-np.nan_to_num(np.abs(x), nan=np.inf), kind="stable"))
     expected = np.nonzero(ranks < 1400)[1].reshape(2, -1)
     np.testing.assert_array_equal(np.sort(top.compress(x).indices), expected)
@@ -262,7 +263,8 @@ def test_a_tensor_past_the_cache_is_restored_with_its_gradient_and_its_indices_a
 
 @pytest.mark.parametrize("kind", ["normal", "ties", "mostly zeros", "float64", "all NaN"])
 @pytest.mark.parametrize(
-    ("shape", "k"), [((70, 2000), 200), ((1, 140_001), 70_000), ((5, 28_000), 28_000)]
+    ("shape", "k"),
+    [((70, 2000), 200), ((1010, 131), 2), ((1, 140_001), 70_000), ((5, 28_000), 28_000)],
 )
 def test_top_k_of_a_large_share_is_exact(kind, shape, k):
     x, top = long_rows(kind, math.prod(shape))[0].reshape(shape), TopK(k=k, stacked=True)
