@@ -5,8 +5,11 @@ KERAS_BACKEND=jax python benchmarks/bench_embed.py
 """
 
 import os
+import subprocess
+import sys
 
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # As `fedtf embed` does; the peer gets it too.
+# On, as `fedtf embed` has it, and then off, as it is in Python on many processors. The peer too.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 import keras
 import numpy as np
@@ -15,6 +18,8 @@ import fedtf
 from fedtf.embedding.engine import engine_for
 from fedtf.embedding.weights import WIDTHS
 from harness import compare
+
+ONEDNN = os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1"
 
 
 def embedding(engine, images):
@@ -73,7 +78,8 @@ def by_pytorch(images, half, tuned):
 
 
 images = np.random.default_rng(0).integers(256, size=(2048, 32, 32, 3), dtype=np.uint8)
-with engine_for(fedtf.VGG16("random"), (32, 32), None, 1) as engine:
+model = fedtf.VGG16("random")
+with engine_for(model, (32, 32), None, 1) as engine:
     on_cpu = engine.device == "CPU"
     if on_cpu:
         stock = keras.applications.VGG16(include_top=False, weights=None, input_shape=(32, 32, 3))
@@ -84,13 +90,24 @@ with engine_for(fedtf.VGG16("random"), (32, 32), None, 1) as engine:
             for size in (64, 256, 1024)
         }
         compare(
-            "an image on the CPU",
+            f"an image on the CPU, {'with' if ONEDNN else 'without'} oneDNN",
             embedding(engine, images),
             peers,
             limit=("its products, as one `matmul`", multiplying(len(images))),
             repeats=3,
             per=len(images),
         )
+
+if on_cpu and ONEDNN:
+    compare(
+        "`VGG16().predict`",
+        lambda: model.predict(images, 256, 0),
+        {"Keras's `predict`": lambda: stock.predict(images, 256, 0)},
+        repeats=2,
+        per=len(images),
+    )
+    without = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    subprocess.run([sys.executable, __file__], env=without, check=True)
 
 images = np.tile(images, (60, 1, 1, 1))
 # PyTorch's float32 convolutions are TensorFloat-32 by default.

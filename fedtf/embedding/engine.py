@@ -28,19 +28,19 @@ class Engine:
 
     def batch_size(self, example: tuple[np.ndarray, ...], rows: int, wanted: int | None) -> int:
         """The largest batch that the device has room for, which it also compiles."""
-        on_gpu = self.device != "CPU"
-        # On a CPU an odd size keeps the rows of a product out of each other's place in the cache.
-        usual = max(1, _GPU_PIXELS // self.pixels) if on_gpu else _CPU_PIXELS // self.pixels | 1
-        size = min(rows, wanted or usual)
-        while on_gpu:
+        if self.device == "CPU":
+            # An odd size keeps a product's rows out of each other's place in the cache. oneDNN
+            # takes a hundred times as long over a batch of one.
+            return max(2, min(rows, wanted or _CPU_PIXELS // self.pixels | 1))
+        size = min(rows, wanted or max(1, _GPU_PIXELS // self.pixels))
+        while True:
             try:
                 next(self.run([tuple(part[:1] for part in example)], size))
-                break
+                return size
             except Exception as error:  # Each backend has its own kind for a full device.
                 if size == 1 or "EXHAUSTED" not in f"{type(error).__name__} {error}".upper():
                     raise
                 size //= 2
-        return size
 
     def run(self, batches: Iterable[tuple[np.ndarray, ...]], size: int) -> Iterator[np.ndarray]:
         """Each batch's features. On a GPU, one batch is copied while another is computed."""
@@ -75,13 +75,16 @@ def engine_for(model: VGG16, shape: Any, size: int | None, pool: int) -> Iterato
 def _on_tensorflow(forward: Forward, is_exact: bool) -> Iterator[tuple[str, Forward]]:
     import tensorflow as tf
 
+    from fedtf.ops.calls import has_onednn
+
     config, gpus = tf.config.experimental, tf.config.get_visible_devices("GPU")
     device = config.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else "CPU"
     was_rounding = config.tensor_float_32_execution_enabled()
     config.enable_tensor_float_32_execution(not is_exact)
     try:
-        # XLA makes convolutions many times slower on a CPU.
-        yield device, tf.function(forward, jit_compile=bool(gpus), autograph=False)
+        # On a CPU, XLA is slower than oneDNN's kernels, and quicker than TensorFlow's own.
+        jit = bool(gpus) or not has_onednn()
+        yield device, tf.function(forward, jit_compile=jit, autograph=False)
     finally:
         config.enable_tensor_float_32_execution(was_rounding)
 

@@ -63,7 +63,7 @@ class VGG16(keras.Model):
     ) -> Any:
         """`shift` and `divisor`, `[batch, channels]`, replace the weights' own preprocessing.
 
-        `layers`, from `layers_for`, spare each of many batches the work on the weights.
+        `layers`, from `layers_for`, make each of many batches quicker.
         """
         x = ops.cast(pixels, "float32")
         # Three axes that end in channels are one image, and no batch of grey ones.
@@ -83,7 +83,7 @@ class VGG16(keras.Model):
             x = (x - shift[:, None, None]) / divisor[:, None, None] * np.ones(3, np.float32)
 
         x = ops.cast(x, PRECISIONS[self.precision])
-        layers = layers or self.layers_for(height, width)
+        layers = layers or self._cast_layers()
         for before, last in pairwise((-1, *_POOLED_AFTER)):
             x = convolved(x, layers[before + 1 : last + 1])
             x = ops.max_pool(x, 2, 2, data_format="channels_last")
@@ -93,15 +93,18 @@ class VGG16(keras.Model):
             x = ops.einsum("nhwc,hi,wj->ncij", x, down, across)  # Channels first, as torchvision.
         return ops.reshape(x, (-1, math.prod(x.shape[1:])))
 
-    def layers_for(self, height: int, width: int, on_cpu: bool = False) -> Layers:
-        """`on_cpu` takes a route that is quicker there, but is slower to prepare."""
-        dtype, layers = PRECISIONS[self.precision], []
-        for layer, weights in enumerate(zip(self.kernels, self.biases)):
-            kernel, bias = (ops.cast(part, dtype) for part in weights)
-            layers.append((prepared(kernel, height, width, on_cpu and dtype == "float32"), bias))
+    def layers_for(self, height: int, width: int, on_cpu: bool) -> Layers:
+        """The weights in their quickest forms. Making those takes longer than a small batch."""
+        in_float32, layers = PRECISIONS[self.precision] == "float32", []
+        for layer, (kernel, bias) in enumerate(self._cast_layers()):
+            layers.append((prepared(kernel, height, width, on_cpu and in_float32), bias))
             if layer in _POOLED_AFTER:
                 height, width = height // 2, width // 2
         return layers
+
+    def _cast_layers(self) -> Layers:
+        dtype, pairs = PRECISIONS[self.precision], zip(self.kernels, self.biases)
+        return [(ops.cast(kernel, dtype), ops.cast(bias, dtype)) for kernel, bias in pairs]
 
     def get_config(self) -> dict[str, Any]:
         widths = [bias.shape[0] for bias in self.biases]

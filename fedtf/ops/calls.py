@@ -10,6 +10,7 @@ from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 from tensorflow.python.autograph.core import config as autograph
 from tensorflow.python.eager import context, execute
 from tensorflow.python.eager.record import could_possibly_record
+from tensorflow.python.util import _pywrap_util_port
 
 Specs = tuple[tuple[tuple[int | None, ...] | None, tf.DType], ...]
 Trace = Callable[[Sequence[tf.Tensor]], Any]
@@ -34,6 +35,10 @@ def replayed(
 
 def is_under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def has_onednn() -> bool:
+    return bool(_pywrap_util_port.IsMklEnabled())
 
 
 def apart(result: Any) -> Any:

@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 import fedtf
 from fedtf import VGG16, FedtfError
 from fedtf.embedding.convolution import convolved, prepared
+from fedtf.embedding.engine import engine_for
 from support import gathered, images, python, write_dataset
 
 POOLED = (1, 3, 6, 9, 12)
@@ -201,6 +202,13 @@ def test_features_of_cifar_are_pytorchs_and_beat_pixels_by_20_points(pretrained,
         scores.append(LogisticRegression(alpha=1 / 0.003, max_iter=500).fit(*train).score(*test))
     print(scores)
     assert scores[1] > scores[0] + 0.2
+
+
+def test_a_batch_of_one_is_padded_on_a_cpu(tiny):
+    model, pixels = VGG16(tiny), images(1, (32, 32, 3))[0]
+    with engine_for(model, (32, 32), None, 1) as engine:
+        assert engine.batch_size((pixels,), 1, 1) == 2
+        close(next(engine.run([(pixels,)], 2)), model(pixels))
 
 
 def test_one_image_is_not_taken_for_a_batch_of_grey_ones(tmp_path):
