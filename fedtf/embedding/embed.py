@@ -84,7 +84,8 @@ def embed(
             first_client=manifest.first_client,
         )
         summary = Summary.of(build.folder, storage.as_path(out))
-    speed = f"{total / (time.perf_counter() - began):,.0f} images a second"
+    rate = total / (time.perf_counter() - began)
+    speed = f"{rate:,.{0 if rate >= 10 else 2}f} images a second"
     line = f"  {'device':<11} {engine.device}, {model.precision}, {speed}"
     return replace(summary, lines=(*summary.lines, line))
 
