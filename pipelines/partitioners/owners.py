@@ -19,6 +19,10 @@ _OPTIONS = ("path", "validation", "test")
 
 
 class Owners:
+    def key_column(self) -> str | None:
+        """A key that `owners` reads, beside the columns that the user named."""
+        return None
+
     def owners(self, pool: Pool) -> Coded:
         """The owner of each row of the pool."""
         raise NotImplementedError
@@ -37,6 +41,9 @@ class ByColumn(Owners):
 @dataclass(frozen=True)
 class PerFile(Owners):
     """The rows of one source file in each split."""
+
+    def key_column(self) -> str:
+        return FILE_KEY
 
     def owners(self, pool: Pool) -> Coded:
         files = columns.compact(pool.keys[FILE_KEY])

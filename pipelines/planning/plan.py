@@ -12,7 +12,7 @@ from fedtf.pipelines.options import Selection
 from fedtf.pipelines.partitioners import base, describe
 from fedtf.pipelines.partitioners.base import Partitioner
 from fedtf.pipelines.partitioners.owners import ByColumn, Owners, PerFile
-from fedtf.pipelines.planning.pool import FILE_KEY, Pool
+from fedtf.pipelines.planning.pool import Pool
 from fedtf.pipelines.planning.selection import TRAIN, UNUSED, select
 from fedtf.records.schema import SPLITS
 
@@ -40,8 +40,7 @@ class Recipe:
     @property
     def key_columns(self) -> tuple[str, ...]:
         """All the columns that planning needs."""
-        key = self.partitioner.key_column() if isinstance(self.partitioner, Partitioner) else None
-        key = FILE_KEY if isinstance(self.partitioner, PerFile) else key
+        key = self.partitioner.key_column()
         return (*self.owner_columns, key) if key else self.owner_columns
 
 

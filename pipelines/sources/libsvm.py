@@ -30,8 +30,8 @@ class Libsvm:
     # For a published dense file, how many values each row has.
     width: int | None = None
 
-    def part(self, split: str, text: TextFile) -> Part:
-        return text.part(split, self, _title_lines(text.head))
+    def parts(self, texts: list[tuple[str, TextFile]]) -> list[Part]:
+        return parts_of(Text(split, self, text, _title_lines(text.head)) for split, text in texts)
 
     def starts_row(self, line: bytes) -> bool:
         return True
@@ -126,8 +126,7 @@ def libsvm(request: Request) -> Source:
     rows = _cleaned(head.encode()).split(b"\n")[_title_lines(head) :]
     labels = [words[0] for row in rows if (words := row.split(None, 1))]
     form = Libsvm(text_labels=sum(map(_is_number, labels)) * 2 < len(labels))
-    parts = parts_of(Text(split, form, text, _title_lines(text.head)) for split, text in texts)
-    return Source(parts=parts, from_text=True, notes=tuple(notes))
+    return Source(parts=form.parts(texts), from_text=True, notes=tuple(notes))
 
 
 def _dense(

@@ -111,7 +111,8 @@ def _epsilon(search: Search) -> Source | None:
 
 
 def _epsilon_part(split: str, file: SourceFile) -> Part:
-    return Libsvm(width=2000).part(split, TextFile.open(file))
+    (part,) = Libsvm(width=2000).parts([(split, TextFile.open(file))])
+    return part
 
 
 def digits(request: Request) -> Source:
