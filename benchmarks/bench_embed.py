@@ -1,4 +1,4 @@
-"""VGG16 at 32×32, from host memory to host memory, on whichever device there is.
+"""VGG16, from host memory to host memory, on whichever device there is.
 
 On a GPU it is compared with PyTorch, which must then be installed. It needs no TensorFlow there:
 KERAS_BACKEND=jax python benchmarks/bench_embed.py
@@ -7,6 +7,7 @@ KERAS_BACKEND=jax python benchmarks/bench_embed.py
 import os
 import subprocess
 import sys
+from functools import partial
 
 # On, as `fedtf embed` has it, and then off, as it is in Python on many processors. The peer too.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -29,17 +30,11 @@ def embedding(engine, images):
     )
 
 
-def multiplying(count):
-    """The multiplications, with Winograd's form from 16×16 on, as one quick product."""
-    sides = (32, 32, 16, 16, 8, 8, 8, 4, 4, 4, 2, 2, 2)
-    products = 0
-    for side, into, out in zip(sides, (3, *WIDTHS), WIDTHS):
-        if side == 2:
-            products += 4 * 4 * into * out
-        elif side <= 16:  # Winograd's 36 products for 16 pixels, and its four transforms.
-            products += side**2 * 36 / 16 * into * out + 3.75 * side**3 * (into + out)
-        else:
-            products += side**2 * 9 * into * out
+def multiplying(count, size):
+    """The multiplications, with Winograd's form from the third layer on, as one quick product."""
+    halvings, products = (0, 0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4), 0
+    for halved, into, out in zip(halvings, (3, *WIDTHS), WIDTHS):
+        products += (size >> halved) ** 2 * (36 / 16 if halved else 9) * into * out
     square = keras.random.normal((2048, 2048))
     calls = round(count * products / 2048**3)
     return lambda: [np.asarray(keras.ops.matmul(square, square)[0]) for _ in range(calls)]
@@ -77,49 +72,53 @@ def by_pytorch(images, half, tuned):
     return work
 
 
-images = np.random.default_rng(0).integers(256, size=(2048, 32, 32, 3), dtype=np.uint8)
+def random_images(count, size):
+    return np.random.default_rng(0).integers(256, size=(count, size, size, 3), dtype=np.uint8)
+
+
+def by_keras(images, batch_sizes):
+    stock = keras.applications.VGG16(include_top=False, weights=None, input_shape=images.shape[1:])
+    return {
+        f"Keras's `predict`, batches of {size}": partial(stock.predict, images, size, 0)
+        for size in batch_sizes
+    }
+
+
+def on_cpu(model):
+    for size, count, batch_sizes in ((32, 2048, (64, 256, 1024)), (224, 22, (2, 11))):
+        images = random_images(count, size)
+        with engine_for(model, (size, size), None, 1) as engine:
+            compare(
+                f"an image of {size}×{size}, {'with' if ONEDNN else 'without'} oneDNN",
+                embedding(engine, images),
+                by_keras(images, batch_sizes),
+                limit=("its products, as one `matmul`", multiplying(count, size)),
+                repeats=3,
+                per=count,
+            )
+    if ONEDNN:
+        images = random_images(1024, 32)
+        ours = partial(model.predict, images, 256, 0)
+        compare("`VGG16().predict`", ours, by_keras(images, [256]), repeats=2, per=len(images))
+        without = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+        subprocess.run([sys.executable, __file__], env=without, check=True)
+
+
+def on_gpu(images):
+    # PyTorch's float32 convolutions are TensorFloat-32 by default.
+    for precision in ("tensorfloat32", "float16"):
+        with engine_for(fedtf.VGG16("random", precision), (32, 32), None, 1) as engine:
+            work, ours = f"an image on {engine.device}, {precision}", embedding(engine, images)
+            plain = by_pytorch(images, False, False)
+            compare(work, ours, {"plain PyTorch": plain}, target=10, per=len(images))
+            tuned = by_pytorch(images, precision == "float16", True)
+            compare(work, ours, {"tuned PyTorch": tuned}, target=1, per=len(images))
+
+
 model = fedtf.VGG16("random")
 with engine_for(model, (32, 32), None, 1) as engine:
-    on_cpu = engine.device == "CPU"
-    if on_cpu:
-        stock = keras.applications.VGG16(include_top=False, weights=None, input_shape=(32, 32, 3))
-        peers = {
-            f"Keras's `predict`, batches of {size}": lambda size=size: stock.predict(
-                images, size, 0
-            )
-            for size in (64, 256, 1024)
-        }
-        compare(
-            f"an image on the CPU, {'with' if ONEDNN else 'without'} oneDNN",
-            embedding(engine, images),
-            peers,
-            limit=("its products, as one `matmul`", multiplying(len(images))),
-            repeats=3,
-            per=len(images),
-        )
-
-if on_cpu and ONEDNN:
-    compare(
-        "`VGG16().predict`",
-        lambda: model.predict(images, 256, 0),
-        {"Keras's `predict`": lambda: stock.predict(images, 256, 0)},
-        repeats=2,
-        per=len(images),
-    )
-    without = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}
-    subprocess.run([sys.executable, __file__], env=without, check=True)
-
-images = np.tile(images, (60, 1, 1, 1))
-# PyTorch's float32 convolutions are TensorFloat-32 by default.
-for precision in () if on_cpu else ("tensorfloat32", "float16"):
-    with engine_for(fedtf.VGG16("random", precision), (32, 32), None, 1) as engine:
-        work, ours = f"an image on {engine.device}, {precision}", embedding(engine, images)
-        compare(
-            work,
-            ours,
-            {"plain PyTorch": by_pytorch(images, False, False)},
-            target=10,
-            per=len(images),
-        )
-        tuned = by_pytorch(images, precision == "float16", True)
-        compare(work, ours, {"tuned PyTorch": tuned}, target=1, per=len(images))
+    device = engine.device
+if device == "CPU":
+    on_cpu(model)
+else:
+    on_gpu(random_images(30 * 4096, 32))

@@ -9,13 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from fedtf.embedding.convolution import Layers
 from fedtf.embedding.vgg16 import VGG16, resized
+from fedtf.embedding.winograd import Layers
 from fedtf.errors import FedtfError
 from fedtf.threads import ahead
 
-# Pixels in a batch: enough to keep the device busy, in 2 GB of a GPU's memory.
-_GPU_PIXELS, _CPU_PIXELS = 4096 * 32 * 32, 512 * 32 * 32
+# Pixels in a batch: enough to keep the device busy, in 2 GB of a GPU's memory. On a CPU only oneDNN
+# pools its memory. Under XLA a large batch gets fresh pages each time, which costs what it gains.
+_GPU_PIXELS, _ONEDNN_PIXELS, _XLA_PIXELS = (images * 32 * 32 for images in (4096, 512, 64))
 
 Forward = Callable[..., Any]
 
@@ -24,15 +25,15 @@ Forward = Callable[..., Any]
 class Engine:
     device: str
     launch: Forward
-    pixels: int  # of an image, once it is resized
+    usual_size: int  # of a batch
 
     def batch_size(self, example: tuple[np.ndarray, ...], rows: int, wanted: int | None) -> int:
         """The largest batch that the device has room for, which it also compiles."""
         if self.device == "CPU":
             # An odd size keeps a product's rows out of each other's place in the cache. oneDNN
             # takes a hundred times as long over a batch of one.
-            return max(2, min(rows, wanted or _CPU_PIXELS // self.pixels | 1))
-        size = min(rows, wanted or max(1, _GPU_PIXELS // self.pixels))
+            return max(2, min(rows, wanted or self.usual_size | 1))
+        size = min(rows, wanted or self.usual_size)
         while True:
             try:
                 next(self.run([tuple(part[:1] for part in example)], size))
@@ -61,18 +62,19 @@ def engine_for(model: VGG16, shape: Any, size: int | None, pool: int) -> Iterato
     if backend is None:
         raise FedtfError("Embedding needs KERAS_BACKEND=tensorflow or KERAS_BACKEND=jax.")
 
-    def forward(layers: Layers, *inputs: Any) -> Any:
-        return model.call(*inputs, size=size, pool=pool, layers=layers)  # type: ignore[misc]
+    def forward(blocks: list[Layers], *inputs: Any) -> Any:
+        return model.call(*inputs, size=size, pool=pool, blocks=blocks)  # type: ignore[misc]
 
     # GPUs round float32 products to 10 bits unless told not to.
-    with backend(forward, model.precision == "float32") as (device, compiled):
+    with backend(forward, model.precision == "float32") as (device, compiled, cpu_pixels):
         height, width = resized(shape, size)
-        layers = model.layers_for(height, width, device == "CPU")
-        yield Engine(device, partial(compiled, layers), height * width)
+        blocks = model.blocks_for(height, width, device == "CPU")
+        pixels = cpu_pixels if device == "CPU" else _GPU_PIXELS
+        yield Engine(device, partial(compiled, blocks), max(1, pixels // (height * width)))
 
 
 @contextmanager
-def _on_tensorflow(forward: Forward, is_exact: bool) -> Iterator[tuple[str, Forward]]:
+def _on_tensorflow(forward: Forward, is_exact: bool) -> Iterator[tuple[str, Forward, int]]:
     import tensorflow as tf
 
     from fedtf.ops.calls import has_onednn
@@ -84,16 +86,18 @@ def _on_tensorflow(forward: Forward, is_exact: bool) -> Iterator[tuple[str, Forw
     try:
         # On a CPU, XLA is slower than oneDNN's kernels, and quicker than TensorFlow's own.
         jit = bool(gpus) or not has_onednn()
-        yield device, tf.function(forward, jit_compile=jit, autograph=False)
+        compiled = tf.function(forward, jit_compile=jit, autograph=False)
+        yield device, compiled, _XLA_PIXELS if jit else _ONEDNN_PIXELS
     finally:
         config.enable_tensor_float_32_execution(was_rounding)
 
 
 @contextmanager
-def _on_jax(forward: Forward, is_exact: bool) -> Iterator[tuple[str, Forward]]:
+def _on_jax(forward: Forward, is_exact: bool) -> Iterator[tuple[str, Forward, int]]:
     import jax
 
     # Set inside, since the setting is a thread's own.
     at_precision = jax.default_matmul_precision("highest" if is_exact else "default")
     device = jax.devices()[0]
-    yield "CPU" if device.platform == "cpu" else device.device_kind, jax.jit(at_precision(forward))
+    name = "CPU" if device.platform == "cpu" else device.device_kind
+    yield name, jax.jit(at_precision(forward)), _XLA_PIXELS

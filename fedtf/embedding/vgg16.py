@@ -9,7 +9,8 @@ import numpy as np
 from keras import ops
 
 from fedtf.embedding import weights as sources
-from fedtf.embedding.convolution import Layers, convolved, prepared
+from fedtf.embedding.convolution import block, prepared
+from fedtf.embedding.winograd import Layers
 from fedtf.errors import FedtfError, unknown
 
 # Each precision, and the type that it computes in.
@@ -20,7 +21,7 @@ PRECISIONS = {
     "bfloat16": "bfloat16",
 }
 SMALLEST = 32  # Five poolings leave nothing of less.
-_POOLED_AFTER = (1, 3, 6, 9, 12)
+_BLOCK_BOUNDS = (0, 2, 4, 7, 10, 13)
 
 
 @keras.saving.register_keras_serializable(package="fedtf")
@@ -59,11 +60,11 @@ class VGG16(keras.Model):
         divisor: Any = None,
         size: int | None = None,
         pool: int = 1,
-        layers: Layers | None = None,
+        blocks: list[Layers] | None = None,
     ) -> Any:
         """`shift` and `divisor`, `[batch, channels]`, replace the weights' own preprocessing.
 
-        `layers`, from `layers_for`, make each of many batches quicker.
+        `blocks`, from `blocks_for`, make each of many batches quicker.
         """
         x = ops.cast(pixels, "float32")
         # Three axes that end in channels are one image, and no batch of grey ones.
@@ -83,28 +84,26 @@ class VGG16(keras.Model):
             x = (x - shift[:, None, None]) / divisor[:, None, None] * np.ones(3, np.float32)
 
         x = ops.cast(x, PRECISIONS[self.precision])
-        layers = layers or self._cast_layers()
-        for before, last in pairwise((-1, *_POOLED_AFTER)):
-            x = convolved(x, layers[before + 1 : last + 1])
-            x = ops.max_pool(x, 2, 2, data_format="channels_last")
+        for layers in blocks or self._blocks():
+            x = block(x, layers)
         down, across = (_averaging(side, pool) for side in x.shape[1:3])
         x = ops.cast(x, "float32")
         if (*x.shape[1:3], pool) != (1, 1, 1):
             x = ops.einsum("nhwc,hi,wj->ncij", x, down, across)  # Channels first, as torchvision.
         return ops.reshape(x, (-1, math.prod(x.shape[1:])))
 
-    def layers_for(self, height: int, width: int, on_cpu: bool) -> Layers:
+    def blocks_for(self, height: int, width: int, on_cpu: bool) -> list[Layers]:
         """The weights in their quickest forms. Making those takes longer than a small batch."""
-        in_float32, layers = PRECISIONS[self.precision] == "float32", []
-        for layer, (kernel, bias) in enumerate(self._cast_layers()):
-            layers.append((prepared(kernel, height, width, on_cpu and in_float32), bias))
-            if layer in _POOLED_AFTER:
-                height, width = height // 2, width // 2
-        return layers
+        in_float32 = PRECISIONS[self.precision] == "float32"
+        return [
+            prepared(layers, height >> halvings, width >> halvings, on_cpu and in_float32)
+            for halvings, layers in enumerate(self._blocks())
+        ]
 
-    def _cast_layers(self) -> Layers:
+    def _blocks(self) -> list[Layers]:
         dtype, pairs = PRECISIONS[self.precision], zip(self.kernels, self.biases)
-        return [(ops.cast(kernel, dtype), ops.cast(bias, dtype)) for kernel, bias in pairs]
+        layers = [(ops.cast(kernel, dtype), ops.cast(bias, dtype)) for kernel, bias in pairs]
+        return [layers[start:end] for start, end in pairwise(_BLOCK_BOUNDS)]
 
     def get_config(self) -> dict[str, Any]:
         widths = [bias.shape[0] for bias in self.biases]

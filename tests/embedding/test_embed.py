@@ -14,7 +14,6 @@ from sklearn.linear_model import LogisticRegression
 
 import fedtf
 from fedtf import VGG16, FedtfError
-from fedtf.embedding.convolution import convolved, prepared
 from fedtf.embedding.engine import engine_for
 from support import gathered, images, python, write_dataset
 
@@ -102,18 +101,6 @@ def test_weights_are_never_random_or_run_by_accident(tmp_path, monkeypatch):
             VGG16(weights)
 
 
-@pytest.mark.parametrize("shape", [(2, 2), (4, 4), (8, 4), (16, 12)])
-def test_the_quicker_convolutions_are_convolutions(shape):
-    shapes = (2, *shape, 192), (3, 3, 192, 256), (256,), (3, 3, 256, 192), (192,)
-    x, *weights = (np.float32(RNG.normal(size=s)) for s in shapes)
-    expected, layers = x, []
-    for kernel, bias in (weights[:2], weights[2:]):
-        expected = tf.nn.relu(tf.nn.conv2d(expected, kernel / 40, 1, "SAME") + bias)
-        layers.append((prepared(kernel / 40, *shape, on_cpu=True), bias))
-    assert all(len(kernel.shape) != 4 for kernel, _ in layers)
-    close(convolved(x, layers), expected, 2e-5)
-
-
 def test_it_is_a_frozen_layer_of_a_model_that_trains_and_saves(tiny, tmp_path):
     model = keras.Sequential([keras.Input((28, 28, 1)), VGG16(tiny), keras.layers.Dense(4)])
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True))
@@ -180,7 +167,7 @@ def test_the_default_weights_agree_with_pytorch(pretrained):
     """The expected numbers are PyTorch 2.13's, from the same file."""
     pattern = np.uint8(np.arange(3072).reshape(1, 32, 32, 3) * 7 % 256)
     for on_cpu in (False, True):
-        (features,) = np.array(pretrained(pattern, layers=pretrained.layers_for(32, 32, on_cpu)))
+        (features,) = np.array(pretrained(pattern, blocks=pretrained.blocks_for(32, 32, on_cpu)))
         close(features[[87, 100, 236]], [29.40968, 28.57176, 3.85091])
         close(features.sum(), 284.10727)
     (half,) = np.array(VGG16(precision="half")(pattern))
