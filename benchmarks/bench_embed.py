@@ -85,7 +85,7 @@ def by_keras(images, batch_sizes):
 
 
 def on_cpu(model):
-    for size, count, batch_sizes in ((32, 2048, (64, 256, 1024)), (224, 22, (2, 11))):
+    for size, count, batch_sizes in ((32, 1024, (64, 256, 1024)), (224, 22, (2, 11))):
         images = random_images(count, size)
         with engine_for(model, (size, size), None, 1) as engine:
             compare(

@@ -1,6 +1,5 @@
 """VGG16's convolutions (Simonyan and Zisserman, 2015) as a frozen Keras model of raw pixels."""
 
-import math
 from itertools import pairwise
 from typing import Any
 
@@ -69,15 +68,9 @@ class VGG16(keras.Model):
         x = ops.cast(pixels, "float32")
         # Three axes that end in channels are one image, and no batch of grey ones.
         x = ops.expand_dims(x, -1) if len(x.shape) == 3 and x.shape[-1] not in (1, 3) else x
-        if len(x.shape) != 4 or x.shape[-1] not in (1, 3) or None in tuple(x.shape[1:]):
-            raise FedtfError(
-                f"VGG16 takes a batch of grey or RGB images of one size, not {pixels.shape}."
-            )
-        height, width = resized(x.shape[1:3], size)
-        if (height, width) != tuple(x.shape[1:3]):
-            x = ops.image.resize(
-                x, (height, width), antialias=height < x.shape[1], data_format="channels_last"
-            )
+        if len(x.shape) != 4 or x.shape[-1] not in (1, 3, None):
+            raise FedtfError(f"VGG16 takes a batch of grey or RGB images, not {pixels.shape}.")
+        x = _fitted(x, size)
         if shift is None:
             x = (x - np.float32(self.about["mean"])) / np.float32(self.about["std"])
         else:
@@ -86,11 +79,11 @@ class VGG16(keras.Model):
         x = ops.cast(x, PRECISIONS[self.precision])
         for layers in blocks or self._blocks():
             x = block(x, layers)
-        down, across = (_averaging(side, pool) for side in x.shape[1:3])
+        down, across = (_averaging(side, pool) for side in ops.shape(x)[1:3])
         x = ops.cast(x, "float32")
         if (*x.shape[1:3], pool) != (1, 1, 1):
             x = ops.einsum("nhwc,hi,wj->ncij", x, down, across)  # Channels first, as torchvision.
-        return ops.reshape(x, (-1, math.prod(x.shape[1:])))
+        return ops.reshape(x, (-1, self.biases[-1].shape[0] * pool**2))
 
     def blocks_for(self, height: int, width: int, on_cpu: bool) -> list[Layers]:
         """The weights in their quickest forms. Making those takes longer than a small batch."""
@@ -131,8 +124,20 @@ def resized(shape: Any, size: int | None) -> tuple[int, int]:
     return (size, size) if size else (max(shape[0], SMALLEST), max(shape[1], SMALLEST))
 
 
-def _averaging(side: int, cells: int) -> np.ndarray:
+def _fitted(x: Any, size: int | None) -> Any:
+    """A graph may not know the sides: Keras forgets them once `predict` has seen two sizes."""
+    sides = tuple(x.shape[1:3])
+    if None in sides:
+        wanted = [size or ops.maximum(side, SMALLEST) for side in ops.shape(x)[1:3]]
+    elif (wanted := resized(sides, size)) == sides:
+        return x
+    shrinks = size is not None and (None in sides or size < max(sides))
+    return ops.image.resize(x, tuple(wanted), antialias=shrinks, data_format="channels_last")
+
+
+def _averaging(side: Any, cells: int) -> Any:
     """`[side, cells]`: PyTorch's adaptive average pooling along one axis."""
-    place, cell = np.arange(side)[:, None], np.arange(cells)
+    place, cell = ops.arange(side)[:, None], ops.arange(cells)
     inside = (place >= cell * side // cells) & (place < -(-(cell + 1) * side // cells))
-    return (inside / inside.sum(0)).astype(np.float32)
+    inside = ops.cast(inside, "float32")
+    return inside / ops.sum(inside, 0)

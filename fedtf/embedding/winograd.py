@@ -93,8 +93,9 @@ def _pooled(x: Any) -> Any:
 
 def _axis(side: int) -> _Axis:
     if side == 2:  # Three products do, as in Karatsuba's method, since the rest meet padding.
-        taps, into = [[0, 1, 0], [0, -1, 1], [1, -1, 0]], [[1, 1], [0, 1], [1, 0]]
-        return _Axis(np.array(taps), np.array(into), np.array([[1, 1, 0], [1, 0, 1]]), _whole(2))
+        taps = np.array([[0, 1, 0], [0, -1, 1], [1, -1, 0]])
+        into, back = np.array([[1, 1], [0, 1], [1, 0]]), np.array([[1, 1, 0], [1, 0, 1]])
+        return _Axis(taps, into, back, _whole(side))
     if side <= _LONGEST_WHOLE:
         taps, into, back = _tiled(side)
         return _Axis(taps, into[:, 1:-1], back, _whole(side))  # Padding is zero, so it is not read.

@@ -202,3 +202,12 @@ def test_one_image_is_not_taken_for_a_batch_of_grey_ones(tmp_path):
     torchvision_file(tmp_path / "w.safetensors")
     with pytest.raises(FedtfError, match="takes a batch"):
         VGG16(tmp_path / "w.safetensors")(np.zeros((32, 32, 3)))
+
+
+def test_one_model_predicts_images_of_several_sizes(tiny):
+    model = VGG16(tiny)
+    of_any_size = keras.Sequential([keras.Input((None, None, 3)), model])
+    for shape in (32, 32, 3), (70, 100, 3), (28, 28, 1), (20, 64, 3):
+        x, _ = images(3, shape)
+        close(model.predict(x, verbose=0), model(x))
+    close(of_any_size.predict(x, verbose=0), model(x))
