@@ -128,11 +128,11 @@ def _fitted(x: Any, size: int | None) -> Any:
     """A graph may not know the sides: Keras forgets them once `predict` has seen two sizes."""
     sides = tuple(x.shape[1:3])
     if None in sides:
-        wanted = [size or ops.maximum(side, SMALLEST) for side in ops.shape(x)[1:3]]
+        wanted = tuple(size or ops.maximum(side, SMALLEST) for side in ops.shape(x)[1:3])
     elif (wanted := resized(sides, size)) == sides:
         return x
     shrinks = size is not None and (None in sides or size < max(sides))
-    return ops.image.resize(x, tuple(wanted), antialias=shrinks, data_format="channels_last")
+    return ops.image.resize(x, wanted, antialias=shrinks, data_format="channels_last")
 
 
 def _averaging(side: Any, cells: int) -> Any:
