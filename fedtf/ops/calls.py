@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
@@ -17,6 +18,7 @@ Trace = Callable[[Sequence[tf.Tensor]], Any]
 
 # An eager call becomes one graph once its shapes have come this often.
 _CALLS_BEFORE_TRACING = 3
+_is_bound_for_a_graph = ContextVar("is_bound_for_a_graph", default=False)
 
 # In a user's `tf.function`, AutoGraph would take seconds to rewrite our source, and gain nothing.
 autograph.CONVERSION_RULES += (autograph.DoNotConvert("fedtf"),)
@@ -30,7 +32,8 @@ def replayed(
         specs = specs_of(tensors)
         if next(_calls(function, constants, specs)) >= _CALLS_BEFORE_TRACING:
             return traced(function, constants, specs, False)(tensors)
-    return function(*constants, *tensors)
+    with _is_bound_for_a_graph.set(True):
+        return function(*constants, *tensors)
 
 
 def is_under_xla() -> bool:
@@ -76,6 +79,9 @@ def traced(
         state = context.context()
         if could_possibly_record() or not state.executing_eagerly():
             return graph(*tensors)
+        if jit and _is_bound_for_a_graph.get():
+            # XLA compiles a kernel once for all graphs that call it, but again for a direct call.
+            return traced(graph, (), specs_of(tensors), False)(tensors)
         # As one op, which saves 0.1 ms of Python but has no gradient.
         return packed(model, iter(execute.execute(name, outputs, [*tensors, *captured], (), state)))
 

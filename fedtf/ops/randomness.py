@@ -52,7 +52,7 @@ def keys_for(pair: tf.Tensor, streams: list[int]) -> tf.Tensor:
 
 def words(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
     """`size` different uint32s for each of `lanes`, a number or a column of numbers."""
-    return _hashed(key, tf.range(size, dtype=tf.int32), lanes)
+    return _hashed(_state(key, lanes), tf.range(size, dtype=tf.int32))
 
 
 def shuffled_places(key: tf.Tensor, places: tf.Tensor, size: tf.Tensor, lanes: Any) -> tf.Tensor:
@@ -62,16 +62,18 @@ def shuffled_places(key: tf.Tensor, places: tf.Tensor, size: tf.Tensor, lanes: A
     falls inside (Black and Rogaway, 2002).
     """
     height = -(-size // 128)
+    turns = tf.reshape(tf.range(8), [8] + [1] * places.shape.rank)
+    states = tf.unstack(_state(key, 8 * lanes + turns))
 
     def onward(places: tf.Tensor) -> tf.Tensor:
         row, column = places // 128, places % 128
-        for turn in range(0, 8, 2):
-            shift = tf.bitcast(_shifted(_hashed(key, column, 8 * lanes + turn), 9), tf.int32)
+        for of_rows, of_columns in zip(states[::2], states[1::2]):
+            shift = tf.bitcast(_shifted(_hashed(of_rows, column), 9), tf.int32)
             row += tf.cast(
                 tf.cast(shift, tf.float64) * tf.cast(height, tf.float64) / 2**23, tf.int32
             )
             row -= tf.where(row >= height, height, 0)
-            column ^= tf.bitcast(_shifted(_hashed(key, row, 8 * lanes + turn + 1), 25), tf.int32)
+            column ^= tf.bitcast(_shifted(_hashed(of_columns, row), 25), tf.int32)
         return row * 128 + column
 
     def again(places: tf.Tensor, outside: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -82,11 +84,14 @@ def shuffled_places(key: tf.Tensor, places: tf.Tensor, size: tf.Tensor, lanes: A
     return tf.while_loop(lambda _, outside: tf.reduce_any(outside), again, start)[0]
 
 
-def _hashed(key: tf.Tensor, counters: tf.Tensor, lanes: Any) -> tf.Tensor:
+def _state(key: tf.Tensor, lanes: Any) -> tf.Tensor:
     state = tf.constant(0, tf.uint64)
     for part in (key[0], key[1], key[2], tf.cast(lanes, tf.int64)):
         state = _mix64(state + tf.bitcast(part, tf.uint64))
-    state = apart(state)  # Or XLA counts its cost for each value, and starts threads for a few.
+    return apart(state)  # Or XLA counts its cost for each value, and starts threads for a few.
+
+
+def _hashed(state: tf.Tensor, counters: tf.Tensor) -> tf.Tensor:
     low, high = tf.cast(state, tf.uint32), tf.cast(_shifted(state, 32), tf.uint32)
     return _mix32(_mix32(tf.bitcast(counters, tf.uint32) + low) ^ high)
 
