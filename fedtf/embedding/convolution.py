@@ -23,7 +23,7 @@ def prepared(layers: Layers, height: int, width: int, on_cpu: bool) -> Layers:
 
 def block(x: Any, layers: Layers) -> Any:
     """`x`, `[batch, height, width, channels]`, after each layer and its ReLU, and then pooled."""
-    if len(layers[0][0].shape) == 5:
+    if len(layers[0][0].shape) == 3:
         return winograd.block(x, layers)
     for kernel, bias in layers:
         if len(kernel.shape) == 2:

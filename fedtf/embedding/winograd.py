@@ -1,10 +1,8 @@
 """Padded 3×3 convolutions in a quarter of the multiplications (Lavin and Gray, 2016).
 
-Each axis of a map is cut into tiles. A tile and the kernel are both taken to a few nodes, where
-one product each stands for the convolution, and the result is taken back.
-
-The transforms are dense products, whose cost grows with the side. So a large map is held as a grid
-of patches, `[patch's height, patch's width, patches × batch, channels]`, and a small one as one.
+A map is cut into tiles. A tile and the kernel are both taken to a few nodes, where one product
+each stands for the convolution, and the result is taken back. Maps are held as a grid of tiles,
+`[tile's height, tile's width, tiles × batch, channels]`, so that each step is one long product.
 """
 
 from typing import Any, NamedTuple
@@ -14,10 +12,7 @@ from keras import ops
 
 # The nodes are a polynomial's values at these points and at infinity. More would lose precision.
 _POINTS = np.array([0, 1, -1, 0.5, -2])
-_TILES = (4, 3)
-_LONGEST_WHOLE, _PATCH = 16, 4
-# With up to this many nodes in a patch, one pass for both axes is quicker than one for each.
-_FEW_NODES = 36
+_TILE = 4
 _PADDING = -1
 
 Layers = list[tuple[Any, Any]]  # kernels and biases
@@ -25,16 +20,15 @@ Layers = list[tuple[Any, Any]]  # kernels and biases
 
 class _Axis(NamedTuple):
     taps: np.ndarray  # [nodes, 3]
-    into: np.ndarray  # [nodes × tiles, pixels that a patch reads]
-    back: np.ndarray  # [pixels of a patch, nodes × tiles]
-    reads: np.ndarray  # [pixels that a patch reads, patches]: their places along the side
+    into: np.ndarray  # [nodes, pixels that a tile reads]
+    back: np.ndarray  # [pixels of a tile, nodes]
+    reads: np.ndarray  # [pixels that a tile reads, tiles]: their places along the side
 
 
 def at_nodes(kernel: Any, height: int, width: int) -> Any:
-    """The kernel as `block` takes it, for maps of this size."""
-    down, across = _axis(height).taps, _axis(width).taps
-    nodes = ops.matmul(np.float32(np.kron(down, across)), ops.reshape(kernel, (9, -1)))
-    return ops.reshape(nodes, (len(down), 1, len(across), *kernel.shape[-2:]))
+    """`[nodes, channels, filters]`: the kernel as `block` takes it, for maps of this size."""
+    nodes = _transformed(kernel, _axis(height).taps, _axis(width).taps)
+    return ops.reshape(nodes, (-1, *kernel.shape[2:]))
 
 
 def block(x: Any, layers: Layers) -> Any:
@@ -42,15 +36,13 @@ def block(x: Any, layers: Layers) -> Any:
     _, height, width, _ = x.shape
     down, across = _axis(height), _axis(width)
     x, grid = ops.transpose(x, (1, 2, 0, 3)), (1, 1)
-    is_cut = max(height, width) > _LONGEST_WHOLE
+    is_cut = max(height, width) > _TILE
     for count, (kernel, bias) in enumerate(layers, 1):
         if is_cut:
             x, grid = _picked(x, grid, down.reads, across.reads)
         x = _transformed(x, down.into, across.into)
-        rows, columns, _, channels = x.shape
-        by_node = len(down.taps), rows // len(down.taps), len(across.taps), -1, channels
-        x = ops.matmul(ops.reshape(x, by_node), kernel)
-        x = ops.reshape(x, (rows, columns, -1, kernel.shape[-1]))
+        product = ops.matmul(ops.reshape(x, (kernel.shape[0], -1, kernel.shape[1])), kernel)
+        x = ops.reshape(product, (*x.shape[:2], -1, kernel.shape[2]))
         x = _transformed(x, down.back, across.back)
         # Pooling first gives the same, and leaves a quarter to do.
         x = ops.relu((_pooled(x) if count == len(layers) else x) + bias)
@@ -62,7 +54,7 @@ def block(x: Any, layers: Layers) -> Any:
 def _picked(
     x: Any, grid: tuple[int, int], rows: np.ndarray, columns: np.ndarray
 ) -> tuple[Any, tuple[int, int]]:
-    """The patches that read these rows and columns of the map, and their grid."""
+    """The tiles that read these rows and columns of the map, and their grid."""
     height, width, _, channels = x.shape
     held = np.arange(height * width * grid[0] * grid[1]).reshape(height, width, *grid)
     rows, columns = rows[:, None, :, None], columns[None, :, None, :]
@@ -76,13 +68,10 @@ def _picked(
 
 
 def _transformed(x: Any, down: np.ndarray, across: np.ndarray) -> Any:
-    height, width, _, channels = x.shape
-    if max(down.shape) * max(across.shape) <= _FEW_NODES:
-        x = ops.matmul(np.float32(np.kron(down, across)), ops.reshape(x, (height * width, -1)))
-    else:
-        x = ops.matmul(np.float32(down), ops.reshape(x, (height, -1)))
-        x = ops.matmul(np.float32(across), ops.reshape(x, (len(down), width, -1)))
-    return ops.reshape(x, (len(down), len(across), -1, channels))
+    """Both of the first axes in one pass over memory, which is worth the extra products."""
+    both = np.kron(down, across).astype(np.float32)
+    product = ops.matmul(both, ops.reshape(x, (both.shape[1], -1)))
+    return ops.reshape(product, (len(down), len(across), -1, x.shape[-1]))
 
 
 def _pooled(x: Any) -> Any:
@@ -96,27 +85,18 @@ def _axis(side: int) -> _Axis:
         taps = np.array([[0, 1, 0], [0, -1, 1], [1, -1, 0]])
         into, back = np.array([[1, 1], [0, 1], [1, 0]]), np.array([[1, 1, 0], [1, 0, 1]])
         return _Axis(taps, into, back, _whole(side))
-    if side <= _LONGEST_WHOLE:
-        taps, into, back = _tiled(side)
-        return _Axis(taps, into[:, 1:-1], back, _whole(side))  # Padding is zero, so it is not read.
-    reads = np.arange(-1, _PATCH + 1)[:, None] + np.arange(0, side, _PATCH)
-    return _Axis(*_tiled(_PATCH), np.where((reads >= 0) & (reads < side), reads, _PADDING))
+    tile = min(side, _TILE)
+    nodes = tile + 2
+    taps, back = _evaluation(nodes, 3), _evaluation(nodes, tile).T
+    into = np.linalg.inv(_evaluation(nodes, nodes)).T
+    if side == tile:  # Both its neighbours are padding, which need not be read.
+        return _Axis(taps, into[:, 1:-1], back, _whole(side))
+    reads = np.arange(-1, tile + 1)[:, None] + np.arange(0, side, tile)
+    return _Axis(taps, into, back, np.where((reads >= 0) & (reads < side), reads, _PADDING))
 
 
 def _whole(side: int) -> np.ndarray:
     return np.arange(side)[:, None]
-
-
-def _tiled(length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The three transforms for so many pixels, which read one more on either side."""
-    tile = min(_TILES, key=lambda tile: -(-length // tile) * (tile + 2))
-    tiles, nodes = -(-length // tile), tile + 2
-    into, back = np.zeros((2, nodes, tiles, tiles * tile + 2))
-    for at, start in enumerate(range(0, length, tile)):
-        into[:, at, start : start + nodes] = np.linalg.inv(_evaluation(nodes, nodes)).T
-        back[:, at, start : start + tile] = _evaluation(nodes, tile)
-    into, back = (part.reshape(nodes * tiles, -1) for part in (into, back))
-    return _evaluation(nodes, 3), into[:, : length + 2], back[:, :length].T
 
 
 def _evaluation(nodes: int, terms: int) -> np.ndarray:
