@@ -15,12 +15,11 @@ def ours(kind, path, *before):
     return converting(folder, kind, "--source", path, before=before)
 
 
-for name, target in (("rows", 3), ("rows.bz2", 5)):
+for name, target, repeats in (("rows", 3, 3), ("rows.bz2", 5, 1)):
     path = generated.epsilon(folder / name, 33_000, packed=name.endswith("bz2"))
     peers = {"scikit-learn loading it": command(sys.executable, "-c", SKLEARN, path)}
-    compare(
-        f"1 GB of LIBSVM {name}", ours("libsvm", path), peers, target=target, repeats=1, warm=False
-    )
+    work = f"1 GB of LIBSVM {name}"
+    compare(work, ours("libsvm", path), peers, target=target, repeats=repeats, warm=False)
 
 for name, numbers, texts in (("100 numbers", 100, 0), ("8 numbers and 6 texts", 8, 6)):
     path = generated.table(folder / "table.csv", 1e9, numbers, texts)
