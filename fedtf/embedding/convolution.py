@@ -9,12 +9,15 @@ from fedtf.embedding.winograd import Layers
 
 # With fewer, Winograd's passes over memory take longer than the products that they save.
 _LEAST_FILTERS = 128
+# In a map. With more, Winograd's larger copies of it would double the memory that is needed.
+_MOST_PIXELS = 256 * 256
 
 
 def prepared(layers: Layers, height: int, width: int, on_cpu: bool) -> Layers:
     """A block's layers for a map of this size. A kernel's rank tells `block` its form."""
+    is_wide = all(kernel.shape[-1] >= _LEAST_FILTERS for kernel, _ in layers)
     # A GPU's library makes its own choice.
-    if on_cpu and all(kernel.shape[-1] >= _LEAST_FILTERS for kernel, _ in layers):
+    if on_cpu and is_wide and height * width <= _MOST_PIXELS:
         return [(winograd.at_nodes(kernel, height, width), bias) for kernel, bias in layers]
     if (height, width) == (2, 2):
         return [(_dense(kernel), bias) for kernel, bias in layers]

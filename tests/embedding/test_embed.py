@@ -211,3 +211,9 @@ def test_one_model_predicts_images_of_several_sizes(tiny):
         x, _ = images(3, shape)
         close(model.predict(x, verbose=0), model(x))
     close(of_any_size.predict(x, verbose=0), model(x))
+
+
+def test_a_wide_image_is_smoothed_as_it_is_narrowed(tiny):
+    x, _ = images(2, (20, 90, 3))
+    smooth = tf.image.resize(x, (32, 32), antialias=True).numpy()
+    close(VGG16(tiny)(x, size=32), reference((smooth / 255 - MEAN) / STD)[:, 0, 0])
