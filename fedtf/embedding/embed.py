@@ -62,7 +62,7 @@ def embed(
             model = VGG16(**(model or {}))
         began = time.perf_counter()
         features = Schema(
-            shape=(model.biases[-1].shape[0] * pool**2,),
+            shape=(model.feature_count(pool),),
             dtype="float32",
             class_names=schema.class_names,
         )

@@ -79,11 +79,14 @@ class VGG16(keras.Model):
         x = ops.cast(x, PRECISIONS[self.precision])
         for layers in blocks or self._blocks():
             x = block(x, layers)
-        down, across = (_averaging(side, pool) for side in ops.shape(x)[1:3])
         x = ops.cast(x, "float32")
         if (*x.shape[1:3], pool) != (1, 1, 1):
+            down, across = (_averaging(side, pool) for side in ops.shape(x)[1:3])
             x = ops.einsum("nhwc,hi,wj->ncij", x, down, across)  # Channels first, as torchvision.
-        return ops.reshape(x, (-1, self.biases[-1].shape[0] * pool**2))
+        return ops.reshape(x, (-1, self.feature_count(pool)))
+
+    def feature_count(self, pool: int) -> int:
+        return self.biases[-1].shape[0] * pool**2
 
     def blocks_for(self, height: int, width: int, on_cpu: bool) -> list[Layers]:
         """The weights in their quickest forms. Making those takes longer than a small batch."""
