@@ -9,6 +9,8 @@ import os
 import platform
 
 _LARGEST_BLOCK = 2**25  # Larger ones are always mapped afresh.
+# A thread's heaps have 64 MiB each, and an empty one is kept while the one before has less room.
+_ROOM = 56 * 2**20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -18,5 +20,5 @@ def keep_freed_blocks() -> None:
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_BLOCK)
-        mallopt(_M_TOP_PAD, _LARGEST_BLOCK)
+        mallopt(_M_TOP_PAD, _ROOM)
         mallopt(_M_TRIM_THRESHOLD, 4 * _LARGEST_BLOCK)

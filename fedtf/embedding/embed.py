@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from fedtf.embedding.engine import Engine, engine_for
-from fedtf.embedding.vgg16 import SMALLEST, VGG16, resized
+from fedtf.embedding.resizing import SMALLEST, resized
+from fedtf.embedding.vgg16 import VGG16
 from fedtf.errors import FedtfError, unknown, whole_number
 from fedtf.records import storage, writer
 from fedtf.records.dataset import StoredDataset, StoredSplit

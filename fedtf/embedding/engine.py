@@ -1,22 +1,28 @@
 """Runs a model on the best device, for batches of one shape. The backend's own calls are here."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
-from fedtf.embedding.vgg16 import VGG16, resized
+from fedtf.embedding.resizing import resized
 from fedtf.embedding.winograd import Layers
 from fedtf.errors import FedtfError
 from fedtf.threads import ahead
 
+if TYPE_CHECKING:
+    from fedtf.embedding.vgg16 import VGG16
+
 # Pixels in a batch: enough to keep the device busy, in 2 GB of a GPU's memory. On a CPU only oneDNN
 # pools its memory. Under XLA a large batch gets fresh pages each time, which costs what it gains.
 _GPU_PIXELS, _ONEDNN_PIXELS, _XLA_PIXELS = (images * 32 * 32 for images in (4096, 512, 64))
+# With fewer in all, compiling takes longer than it saves.
+_LEAST_PIXELS = 1000 * 32 * 32
 
 Forward = Callable[..., Any]
 
@@ -58,7 +64,7 @@ class Engine:
 @contextmanager
 def engine_for(model: VGG16, shape: Any, size: int | None, pool: int) -> Iterator[Engine]:
     """For images of `shape`."""
-    backend = {"tensorflow": _on_tensorflow, "jax": _on_jax}.get(keras.backend.backend())
+    backend = _BACKENDS.get(keras.backend.backend())
     if backend is None:
         raise FedtfError("Embedding needs KERAS_BACKEND=tensorflow or KERAS_BACKEND=jax.")
 
@@ -71,6 +77,28 @@ def engine_for(model: VGG16, shape: Any, size: int | None, pool: int) -> Iterato
         blocks = model.blocks_for(height, width, device == "CPU")
         pixels = cpu_pixels if device == "CPU" else _GPU_PIXELS
         yield Engine(device, partial(compiled, blocks), max(1, pixels // (height * width)))
+
+
+def is_worth_starting(images: np.ndarray) -> bool:
+    """Whether `features_of` beats Keras's loop, which may spread over GPUs."""
+    return (
+        len(images) * math.prod(resized(images.shape[1:], None)) >= _LEAST_PIXELS
+        and keras.backend.backend() in _BACKENDS
+        and keras.distribution.list_devices() == ["cpu:0"]
+    )
+
+
+def features_of(model: VGG16, images: np.ndarray, most: int | None, verbose: int) -> np.ndarray:
+    """In even batches of about `most` at most."""
+    with engine_for(model, images.shape[1:], None, 1) as engine:
+        batches = math.ceil(len(images) / min(most or math.inf, engine.usual_size))
+        size = engine.batch_size((images,), len(images), math.ceil(len(images) / batches) | 1)
+        parts = [(images[start : start + size],) for start in range(0, len(images), size)]
+        bar, features = keras.utils.Progbar(len(parts), verbose=verbose), []
+        for part in engine.run(parts, size):
+            features.append(part)
+            bar.add(1)
+    return np.concatenate(features)
 
 
 @contextmanager
@@ -101,3 +129,6 @@ def _on_jax(forward: Forward, is_exact: bool) -> Iterator[tuple[str, Forward, in
     device = jax.devices()[0]
     name = "CPU" if device.platform == "cpu" else device.device_kind
     yield name, jax.jit(at_precision(forward)), _XLA_PIXELS
+
+
+_BACKENDS = {"tensorflow": _on_tensorflow, "jax": _on_jax}

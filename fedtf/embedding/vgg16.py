@@ -9,6 +9,8 @@ from keras import ops
 
 from fedtf.embedding import weights as sources
 from fedtf.embedding.convolution import block, prepared
+from fedtf.embedding.engine import features_of, is_worth_starting
+from fedtf.embedding.resizing import averaging, fitted
 from fedtf.embedding.winograd import Layers
 from fedtf.errors import FedtfError, unknown
 
@@ -19,7 +21,6 @@ PRECISIONS = {
     "float16": "float16",
     "bfloat16": "bfloat16",
 }
-SMALLEST = 32  # Five poolings leave nothing of less.
 _BLOCK_BOUNDS = (0, 2, 4, 7, 10, 13)
 
 
@@ -65,12 +66,7 @@ class VGG16(keras.Model):
 
         `blocks`, from `blocks_for`, make each of many batches quicker.
         """
-        x = ops.cast(pixels, "float32")
-        # Three axes that end in channels are one image, and no batch of grey ones.
-        x = ops.expand_dims(x, -1) if len(x.shape) == 3 and x.shape[-1] not in (1, 3) else x
-        if len(x.shape) != 4 or x.shape[-1] not in (1, 3, None):
-            raise FedtfError(f"VGG16 takes a batch of grey or RGB images, not {pixels.shape}.")
-        x = _fitted(x, size)
+        x = fitted(_with_channels(ops.cast(pixels, "float32")), size)
         if shift is None:
             x = (x - np.float32(self.about["mean"])) / np.float32(self.about["std"])
         else:
@@ -81,9 +77,24 @@ class VGG16(keras.Model):
             x = block(x, layers)
         x = ops.cast(x, "float32")
         if (*x.shape[1:3], pool) != (1, 1, 1):
-            down, across = (_averaging(side, pool) for side in ops.shape(x)[1:3])
+            down, across = (averaging(side, pool) for side in ops.shape(x)[1:3])
             x = ops.einsum("nhwc,hi,wj->ncij", x, down, across)  # Channels first, as torchvision.
         return ops.reshape(x, (-1, self.feature_count(pool)))
+
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> Any:
+        """As Keras's. On a CPU, a large array takes the quicker way of `embed`."""
+        if isinstance(x, np.ndarray) and type(self) is VGG16:
+            x = _with_channels(x)  # Keras forgets the rank once it has seen two.
+            if steps is None and not callbacks and is_worth_starting(x):
+                return features_of(self, x, batch_size, 1 if verbose == "auto" else verbose)
+        return super().predict(x, batch_size, verbose, steps, callbacks)
 
     def feature_count(self, pool: int) -> int:
         return self.biases[-1].shape[0] * pool**2
@@ -122,25 +133,9 @@ class VGG16(keras.Model):
         )
 
 
-def resized(shape: Any, size: int | None) -> tuple[int, int]:
-    """The height and width at which images of `shape` are embedded."""
-    return (size, size) if size else (max(shape[0], SMALLEST), max(shape[1], SMALLEST))
-
-
-def _fitted(x: Any, size: int | None) -> Any:
-    """A graph may not know the sides: Keras forgets them once `predict` has seen two sizes."""
-    sides = tuple(x.shape[1:3])
-    if None in sides:
-        wanted = tuple(size or ops.maximum(side, SMALLEST) for side in ops.shape(x)[1:3])
-    elif (wanted := resized(sides, size)) == sides:
-        return x
-    shrinks = size is not None and (None in sides or size < max(sides))
-    return ops.image.resize(x, wanted, antialias=shrinks, data_format="channels_last")
-
-
-def _averaging(side: Any, cells: int) -> Any:
-    """`[side, cells]`: PyTorch's adaptive average pooling along one axis."""
-    place, cell = ops.arange(side)[:, None], ops.arange(cells)
-    inside = (place >= cell * side // cells) & (place < -(-(cell + 1) * side // cells))
-    inside = ops.cast(inside, "float32")
-    return inside / ops.sum(inside, 0)
+def _with_channels(pixels: Any) -> Any:
+    # Three axes that end in channels are one image, and no batch of grey ones.
+    x = pixels[..., None] if len(pixels.shape) == 3 and pixels.shape[-1] not in (1, 3) else pixels
+    if len(x.shape) != 4 or x.shape[-1] not in (1, 3, None):
+        raise FedtfError(f"VGG16 takes a batch of grey or RGB images, not {pixels.shape}.")
+    return x

@@ -207,10 +207,25 @@ def test_one_image_is_not_taken_for_a_batch_of_grey_ones(tmp_path):
 def test_one_model_predicts_images_of_several_sizes(tiny):
     model = VGG16(tiny)
     of_any_size = keras.Sequential([keras.Input((None, None, 3)), model])
-    for shape in (32, 32, 3), (70, 100, 3), (28, 28, 1), (20, 64, 3):
+    for shape in (32, 32, 3), (70, 100, 3), (28, 28, 1), (28, 28), (20, 64, 3):
         x, _ = images(3, shape)
         close(model.predict(x, verbose=0), model(x))
     close(of_any_size.predict(x, verbose=0), model(x))
+
+
+@pytest.mark.parametrize("shape", [(1001, 28, 28), (21, 224, 224, 3)])
+def test_a_large_array_is_predicted_as_it_is_embedded(tiny, shape, monkeypatch, capsys):
+    model, x = VGG16(tiny), RNG.uniform(0, 255, shape)
+    heard = []
+    listener = keras.callbacks.LambdaCallback(on_predict_end=heard.append)
+    close(model.predict(x, verbose=0, callbacks=[listener]), model(x))
+    assert heard
+    monkeypatch.setattr(VGG16, "make_predict_function", None)  # Keras's loop would now fail.
+    model.set_weights([2 * part for part in model.get_weights()])
+    close(model.predict(x, verbose=0), model(x))
+    assert not capsys.readouterr().out
+    close(model.predict(x, batch_size=7), model(x))
+    assert "step" in capsys.readouterr().out
 
 
 def test_a_wide_image_is_smoothed_as_it_is_narrowed(tiny):
