@@ -21,6 +21,7 @@ from fedtf.embedding.weights import WIDTHS
 from harness import compare
 
 ONEDNN = os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1"
+SETTING = "with oneDNN" if ONEDNN else "without oneDNN"
 
 
 def embedding(engine, images):
@@ -89,17 +90,20 @@ def on_cpu(model):
         images = random_images(count, size)
         with engine_for(model, (size, size), None, 1) as engine:
             compare(
-                f"an image of {size}×{size}, {'with' if ONEDNN else 'without'} oneDNN",
+                f"an image of {size}×{size}, {SETTING}",
                 embedding(engine, images),
                 by_keras(images, batch_sizes),
                 limit=("its products, as one `matmul`", multiplying(count, size)),
                 repeats=3,
                 per=count,
             )
+    images = random_images(4096, 32)
+    work, ours = f"`VGG16().predict` of 4,096, {SETTING}", partial(model.predict, images, verbose=0)
+    compare(work, ours, by_keras(images, [256]), repeats=2, per=len(images))
     if ONEDNN:
-        images = random_images(1024, 32)
-        ours = partial(model.predict, images, 256, 0)
-        compare("`VGG16().predict`", ours, by_keras(images, [256]), repeats=2, per=len(images))
+        images = images[:1024]
+        ours = partial(keras.Sequential([model]).predict, images, 256, 0)
+        compare("`VGG16()` as a layer", ours, by_keras(images, [256]), repeats=2, per=len(images))
         without = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}
         subprocess.run([sys.executable, __file__], env=without, check=True)
 

@@ -141,7 +141,7 @@ def elementwise(size):
             limits.hashing(size),
         ),
         "TopK": ([x], top, numpy_top, hand.plain_top, limits.SELECTING),
-        "RandomK": ([x, SEED], random, hand.numpy_random, hand.plain_random, limits.SELECTING),
+        "RandomK": ([x, SEED], random, hand.numpy_random, hand.plain_random, limits.picking(size)),
         "QSGD": ([x, SEED], compress.QSGD(), hand.numpy_qsgd, hand.plain_qsgd, limits.DRAWING),
         "QSGD(300), packed": (
             [x, SEED],
@@ -202,10 +202,15 @@ contest(
     lambda *terms: tf.add_n(terms) % P,
     limits.checking(tf.int64),
 )
-for share, k in (("a tenth", 2000), ("1%", 200)):
+for share, shape, k in (
+    ("a tenth of 100 devices' 2×10⁴", (100, 20_000), 2000),
+    ("1% of 100 devices' 2×10⁴", (100, 20_000), 200),
+    ("a tenth of 2.5×10⁶", (1, 2_500_000), 250_000),
+    ("0.1% of 2.5×10⁶", (1, 2_500_000), 2500),
+):
     contest(
-        f"`TopK`, {share} of 100 devices' 2×10⁴",
-        [rng.normal(size=(100, 20_000)).astype(np.float32)],
+        f"`TopK`, {share}",
+        [rng.normal(size=shape).astype(np.float32)],
         compress.TopK(k=k, stacked=True),
         lambda x, k=k: x * ((sizes := np.abs(x)) >= np.partition(sizes, -k)[:, -k, None]),
         lambda x, k=k: tf.where((sizes := tf.abs(x)) >= kth_largest(sizes, k)[:, None], x, 0),

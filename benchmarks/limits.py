@@ -5,6 +5,7 @@ Each is a name, and a function of the operation's inputs, in TensorFlow's quicke
 
 import functools
 
+import numpy as np
 import tensorflow as tf
 
 from fedtf.ops import randomness
@@ -75,6 +76,17 @@ def _in_limbs(a, b):
 
 def _filling(x, *_):
     return tf.where(_read(x), tf.ones_like(x), tf.zeros_like(x))
+
+
+def picking(size):
+    """Of places that are drawn already."""
+    places = np.random.default_rng(0).choice(size, (size // 100, 1), replace=False).astype(np.int32)
+
+    def kernel(x, _):
+        values = tf.gather_nd(x, places) + tf.cast(_read(x), x.dtype)
+        return tf.tensor_scatter_nd_update(tf.zeros_like(x), places, values)
+
+    return "a pass to read, one to fill, and moving 1%", fused(kernel)
 
 
 def _feeding_back(x, residual):

@@ -15,8 +15,9 @@ _LONG_ROW = 2**17
 _BLOCK = 8
 # Bisection pays if more than one in so many is kept, of rows that are at least this long.
 _RARE, _LEAST_BISECTED = 256, 128
-# Where only the cutoff is needed, it also beats a sample of rows that fit in the cache.
-_CACHED_ROW = 2**20
+# Where only the cutoff is needed, it also beats a sample of rows that fit in the cache, and of
+# rows whose digits do if more than one in so many is kept.
+_CACHED_ROW, _CACHED_DIGITS, _COMMON = 2**20, 2**23, 16
 # `tf.math.top_k` is one op, but its heap is slow for a larger k or a longer row.
 _FEW_KEPT, _SHORT_ROW = 128, 2**13
 
@@ -46,7 +47,10 @@ def largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
 
 def has_cutoffs(rows: tf.Tensor, k: Any) -> bool:
     """Whether `only_largest` can take these rows, and is quicker than a scatter."""
-    return is_vectorised(rows.shape[-1]) if _is_sampled(rows, k) else _is_bisected(rows, k)
+    if not _is_sampled(rows, k):
+        return _is_bisected(rows, k)
+    count, size = rows.shape
+    return is_vectorised(size) and (count != 1 or _RARE * k >= size)
 
 
 def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
@@ -64,11 +68,12 @@ def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
 def only_largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
     """Rows that have cutoffs, with zeros for the rest. One pass beats a gather and a scatter."""
     size = rows.shape[-1]
-    if _is_sampled(rows, k_for(size)) and size >= _CACHED_ROW:
+    k = k_for(size)
+    if _is_sampled(rows, k) and size >= (_CACHED_DIGITS if _COMMON * k > size else _CACHED_ROW):
         types = Cutoff(magnitudes_of(tf.zeros([], rows.dtype)).dtype, tf.int32)
         cutoffs = _for_each_row(lambda row: cutoff_of(row, k_for)[0], rows, types)
     else:
-        cutoffs = cutoffs_of(rows, k_for(size))
+        cutoffs = cutoffs_of(rows, k)
     bounds = [tf.reshape(part, [-1, 1]) for part in cutoffs]
     return trimmed(fused(_kept, (), [rows], bounds), size)
 

@@ -149,6 +149,12 @@ class RandomK(_Sparse):
         zero_or_nan = fused(_zero_if_finite, (), [rows]) if is_long(rows) else _zero_if_finite(rows)
         return tf.cast(values + zero_or_nan, rows.dtype), indices
 
+    def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
+        """A long row takes one kernel for all its steps. XLA would sort a short row's lots."""
+        if self.axis is None and (x.shape[1:].num_elements() or 0) >= _LONG_ROW:
+            return fused_if_common(Compressor.received, (self,), [x, key])
+        return super().received(x, key)
+
 
 def _scattered(size: Any, places: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     # The size goes in as a shape, so that it counts towards the sizes that are compiled.

@@ -277,9 +277,11 @@ def test_top_k_of_a_large_share_is_exact(kind, shape, k):
 
 
 @pytest.mark.parametrize("jit", [False, True])
-@pytest.mark.parametrize("kind", [TopK, RandomK])
-def test_a_large_share_has_a_gradient_in_a_graph(jit, kind):
-    x, sparse = normal(70, 2000), kind(fraction=0.1, stacked=True)
+@pytest.mark.parametrize(
+    ("kind", "shape"), [(TopK, (70, 2000)), (RandomK, (70, 2000)), (RandomK, (2, 40_000))]
+)
+def test_a_large_share_has_a_gradient_in_a_graph(jit, kind, shape):
+    x, sparse = normal(*shape), kind(fraction=0.1, stacked=True)
 
     @tf.function(jit_compile=jit)
     def with_gradient(x):
@@ -291,6 +293,23 @@ def test_a_large_share_has_a_gradient_in_a_graph(jit, kind):
     received, gradient = with_gradient(x)
     np.testing.assert_array_equal(received, sparse.decompress(sparse.compress(x, seed=1)))
     np.testing.assert_array_equal(gradient, received != 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_random_k_of_long_rows_gives_what_its_message_holds(dtype):
+    x, random = normal(2, 40_000).numpy(), RandomK(k=300, rescale=True, stacked=True)
+    x[1, 5] = np.inf
+    x = tf.cast(x, dtype)
+    received = np.float32(random(x, seed=1))
+    np.testing.assert_array_equal(received, np.float32(random.decompress(random.compress(x, 1))))
+    assert np.isnan(received).sum(1).tolist() == [0, 300]
+
+
+@pytest.mark.parametrize(("size", "k"), [(2**20, 2**17), (140_000, 140)])
+def test_top_k_of_one_long_row_is_exact_for_a_large_share_and_a_small_one(size, k):
+    x = np.round(normal(size) * 16)
+    is_kept = np.argsort(np.argsort(-np.abs(x), kind="stable")) < k
+    np.testing.assert_array_equal(TopK(k=k)(x), np.where(is_kept, x, 0))
 
 
 @pytest.mark.parametrize(("fraction", "rows"), [(0.01, 1), (0.4, 8)])
