@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from fedtf.compress.cutoff import Cutoff, Values, magnitudes_of
 from fedtf.ops.fused import fused
+from fedtf.ops.shapes import dimensions
 
 # A digit leaves its byte's top bit free, for a comparison to carry into.
 _DIGIT_BITS, _BASE = 7, 128
@@ -43,7 +44,7 @@ def _cutoffs(rows: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             bound += tf.bitwise.left_shift(tf.cast(digit, dtype), shift)
             return tf.where(shift > 0, tf.maximum(shift - _DIGIT_BITS, 0), shift - 1), bound, count
 
-        start = tf.constant(max(bits - _DIGIT_BITS, 0), dtype), tf.zeros(count.shape, dtype), count
+        start = tf.constant(max(bits - _DIGIT_BITS, 0), dtype), tf.zeros_like(count, dtype), count
         return tf.while_loop(lambda at, _, n: (at >= 0) & tf.reduce_any(n > k), step, start)[1:]
 
     def earliness(values: Values) -> tf.Tensor:
@@ -51,7 +52,7 @@ def _cutoffs(rows: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         others = tf.where(values.magnitudes > least, size, -1)
         return tf.where(values.magnitudes == least, size - 1 - values.indices, others)
 
-    count = tf.fill([*rows.shape[:-1], 1], size)
+    count = tf.fill([*dimensions(rows)[:-1], 1], size)
     least, count = raised(lambda values: values.magnitudes, count, 8 * integer.size - 1, integer)
     late, _ = raised(earliness, count, size.bit_length(), tf.int32)
     return least, size - 1 - late

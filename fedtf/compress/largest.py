@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from fedtf.compress.bisection import cutoffs_of
 from fedtf.compress.cutoff import Cutoff, cutoff_of, kth_largest, magnitudes_of, values_of
-from fedtf.ops.calls import is_under_xla
+from fedtf.ops.calls import is_under_vectorized_map, is_under_xla
 from fedtf.ops.fused import fused, is_vectorised
 from fedtf.ops.shapes import dimensions, trimmed
 
@@ -54,9 +54,9 @@ def has_cutoffs(rows: tf.Tensor, k: Any) -> bool:
 
 
 def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
-    """XLA has no use for this shortcut, whose shapes depend on the values."""
-    size = rows.shape[-1]
-    return size is not None and size >= max(_LONG_ROW, 4 * k) and not is_under_xla()
+    """This shortcut's shapes depend on the values, which XLA and `tf.vectorized_map` forbid."""
+    size, is_allowed = rows.shape[-1], not (is_under_xla() or is_under_vectorized_map())
+    return size is not None and size >= max(_LONG_ROW, 4 * k) and is_allowed
 
 
 def _is_bisected(rows: tf.Tensor, k: Any) -> bool:

@@ -127,22 +127,7 @@ class RandomK(_Sparse):
 
     def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         devices, count, size = dimensions(rows)
-        if not tf.is_tensor(size) and size >= _LONG_ROW:
-            drawn = trimmed(
-                fused(
-                    _first_of_shuffle,
-                    (),
-                    [tf.zeros([count, k], tf.int8)],
-                    [tf.constant([size, k])],
-                    key=key,
-                ),
-                k,
-            )
-        else:
-            drawn = tf.math.top_k(
-                trimmed(fused(_lots, (), [tf.zeros([count, size], tf.int8)], key=key), size), k
-            ).indices
-        indices = tf.broadcast_to(drawn, [devices, count, k])
+        indices = tf.broadcast_to(_drawn(count, size, k, key), [devices, count, k])
         values = widened(_picked(rows, indices))
         if self.rescale:
             values *= tf.cast(size, values.dtype) / tf.cast(k, values.dtype)
@@ -191,6 +176,22 @@ def _gathered(rows: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     if rows.shape[:2] == [1, 1]:  # The usual case has a quicker kernel.
         return tf.gather(tf.reshape(rows, [-1]), indices)
     return tf.gather(rows, indices, batch_dims=2)
+
+
+def _drawn(count: Any, size: Any, k: Any, key: tf.Tensor) -> tf.Tensor:
+    """`[count, k]` indices, which do not depend on whether a graph knows the size."""
+
+    def by_shuffle() -> tf.Tensor:
+        blank, sizes = tf.zeros([count, k], tf.int8), tf.convert_to_tensor([size, k])
+        return trimmed(fused(_first_of_shuffle, (), [blank], [sizes], key=key), k)
+
+    def by_lots() -> tf.Tensor:
+        lots = fused(_lots, (), [tf.zeros([count, size], tf.int8)], key=key)
+        return tf.math.top_k(trimmed(lots, size), k).indices
+
+    if tf.is_tensor(size):
+        return tf.cond(size >= _LONG_ROW, by_shuffle, by_lots)
+    return by_shuffle() if size >= _LONG_ROW else by_lots()
 
 
 def _lots(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:

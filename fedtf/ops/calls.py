@@ -40,6 +40,10 @@ def is_under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def is_under_vectorized_map() -> bool:
+    return "loop_body" in tf.get_current_name_scope()
+
+
 def has_onednn() -> bool:
     return bool(_pywrap_util_port.IsMklEnabled())
 

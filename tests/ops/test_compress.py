@@ -312,6 +312,19 @@ def test_top_k_of_one_long_row_is_exact_for_a_large_share_and_a_small_one(size, 
     np.testing.assert_array_equal(TopK(k=k)(x), np.where(is_kept, x, 0))
 
 
+@pytest.mark.parametrize("shape", [(None, 140_000), (2, None)], ids=str)
+@pytest.mark.parametrize("kind", [TopK, RandomK])
+def test_long_rows_give_the_same_in_a_graph_that_does_not_know_their_shape(kind, shape):
+    x, sparse = normal(2, 140_000), kind(k=1400, stacked=True)
+    graph = tf.function(lambda x: sparse(x, seed=1), input_signature=[tf.TensorSpec(shape)])
+    np.testing.assert_array_equal(graph(x), sparse(x, seed=1))
+
+
+def test_top_k_of_long_tensors_can_be_vectorized():
+    x = normal(2, 140_000)
+    np.testing.assert_array_equal(tf.vectorized_map(TopK(k=10), x), TopK(k=10, stacked=True)(x))
+
+
 @pytest.mark.parametrize(("fraction", "rows"), [(0.01, 1), (0.4, 8)])
 def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel(fraction, rows):
     top = TopK(fraction=fraction, stacked=True)
