@@ -9,7 +9,7 @@ import os
 import platform
 
 _LARGEST_BLOCK = 2**25  # Larger ones are always mapped afresh.
-# A thread's heaps have 64 MiB each, and an empty one is kept while the one before has less room.
+# A thread's heaps have 64 MiB each. An empty one is kept until the one before has this much room.
 _ROOM = 56 * 2**20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 

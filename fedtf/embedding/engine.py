@@ -89,7 +89,7 @@ def is_worth_starting(images: np.ndarray) -> bool:
 
 
 def features_of(model: VGG16, images: np.ndarray, most: int | None, verbose: int) -> np.ndarray:
-    """In even batches of about `most` at most."""
+    """The batches are of about one size, so that little is padding. `most` bounds that size."""
     with engine_for(model, images.shape[1:], None, 1) as engine:
         batches = math.ceil(len(images) / min(most or math.inf, engine.usual_size))
         size = engine.batch_size((images,), len(images), math.ceil(len(images) / batches) | 1)
