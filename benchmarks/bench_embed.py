@@ -26,9 +26,7 @@ SETTING = "with oneDNN" if ONEDNN else "without oneDNN"
 
 def embedding(engine, images):
     size = engine.batch_size((images,), len(images), None)
-    return lambda: list(
-        engine.run([(images[n : n + size],) for n in range(0, len(images), size)], size)
-    )
+    return lambda: list(engine.run_over(images, size))
 
 
 def multiplying(count, size):

@@ -50,7 +50,11 @@ def has_cutoffs(rows: tf.Tensor, k: Any) -> bool:
     if not _is_sampled(rows, k):
         return _is_bisected(rows, k)
     count, size = rows.shape
-    return is_vectorised(size) and (count != 1 or _RARE * k >= size)
+    return is_vectorised(size) and not (count == 1 and _is_rare(k, size))
+
+
+def _is_rare(k: int, size: int) -> bool:
+    return _RARE * k < size
 
 
 def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
@@ -62,7 +66,7 @@ def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
 def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
     """Its time does not fall with k, as that of the other routes does. XLA's own is a sort."""
     size, is_large = rows.shape[-1], (rows.shape.num_elements() or 0) >= _LONG_ROW
-    return is_large and size >= _LEAST_BISECTED and (_RARE * k >= size or is_under_xla())
+    return is_large and size >= _LEAST_BISECTED and (not _is_rare(k, size) or is_under_xla())
 
 
 def only_largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:

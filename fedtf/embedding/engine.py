@@ -60,6 +60,9 @@ class Engine:
 
         return ahead(features, batches, 1 if self.device == "CPU" else 3)
 
+    def run_over(self, images: np.ndarray, size: int) -> Iterator[np.ndarray]:
+        return self.run(((images[at : at + size],) for at in range(0, len(images), size)), size)
+
 
 @contextmanager
 def engine_for(model: VGG16, shape: Any, size: int | None, pool: int) -> Iterator[Engine]:
@@ -89,13 +92,12 @@ def is_worth_starting(images: np.ndarray) -> bool:
 
 
 def features_of(model: VGG16, images: np.ndarray, most: int | None, verbose: int) -> np.ndarray:
-    """The batches are of about one size, so that little is padding. `most` bounds that size."""
+    """In batches that leave little to pad. Their size is made odd, so it may pass `most` by one."""
     with engine_for(model, images.shape[1:], None, 1) as engine:
         batches = math.ceil(len(images) / min(most or math.inf, engine.usual_size))
         size = engine.batch_size((images,), len(images), math.ceil(len(images) / batches) | 1)
-        parts = [(images[start : start + size],) for start in range(0, len(images), size)]
-        bar, features = keras.utils.Progbar(len(parts), verbose=verbose), []
-        for part in engine.run(parts, size):
+        bar, features = keras.utils.Progbar(math.ceil(len(images) / size), verbose=verbose), []
+        for part in engine.run_over(images, size):
             features.append(part)
             bar.add(1)
     return np.concatenate(features)

@@ -223,6 +223,11 @@ def long_rows(kind, size):
     return x
 
 
+def kept_by_sorting(x, k):
+    sizes = np.nan_to_num(np.abs(np.float64(x)), nan=np.inf, posinf=1e300)
+    return np.argsort(np.argsort(-sizes, kind="stable")) < k
+
+
 LONG_KINDS = "normal, ties, sorted, too few, too many, mostly zeros, one band, past the last band"
 
 
@@ -232,10 +237,10 @@ LONG_KINDS = "normal, ties, sorted, too few, too many, mostly zeros, one band, p
 )
 def test_top_k_of_long_tensors_is_exact(kind, size):
     x, top = long_rows(kind, size), TopK(k=1400, stacked=True)
-    ranks = np.argsort(np.argsort(-np.nan_to_num(np.abs(x), nan=np.inf), kind="stable"))
-    expected = np.nonzero(ranks < 1400)[1].reshape(2, -1)
+    is_kept = kept_by_sorting(x, 1400)
+    expected = np.nonzero(is_kept)[1].reshape(2, -1)
     np.testing.assert_array_equal(np.sort(top.compress(x).indices), expected)
-    np.testing.assert_array_equal(top(x), np.where(ranks < 1400, x, 0))
+    np.testing.assert_array_equal(top(x), np.where(is_kept, x, 0))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
@@ -270,8 +275,7 @@ def test_top_k_of_a_large_share_is_exact(kind, shape, k):
     x, top = long_rows(kind, math.prod(shape))[0].reshape(shape), TopK(k=k, stacked=True)
     if kind == "all NaN":  # The largest magnitude that there is.
         x[0].view(np.int32)[:] = -1
-    sizes = np.nan_to_num(np.abs(np.float64(x)), nan=np.inf, posinf=1e300)
-    is_kept = np.argsort(np.argsort(-sizes, kind="stable")) < k
+    is_kept = kept_by_sorting(x, k)
     np.testing.assert_array_equal(np.sort(top.compress(x).indices).ravel(), np.nonzero(is_kept)[1])
     np.testing.assert_array_equal(top(x), np.where(is_kept, x, 0))
 
@@ -308,7 +312,7 @@ def test_random_k_of_long_rows_gives_what_its_message_holds(dtype):
 @pytest.mark.parametrize(("size", "k"), [(2**20, 2**17), (140_000, 140)])
 def test_top_k_of_one_long_row_is_exact_for_a_large_share_and_a_small_one(size, k):
     x = np.round(normal(size) * 16)
-    is_kept = np.argsort(np.argsort(-np.abs(x), kind="stable")) < k
+    is_kept = kept_by_sorting(x, k)
     np.testing.assert_array_equal(TopK(k=k)(x), np.where(is_kept, x, 0))
 
 
