@@ -10,7 +10,6 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from fedtf.compress.cutoff import Cutoff, Values, magnitudes_of
-from fedtf.ops.fused import fused
 from fedtf.ops.shapes import dimensions
 
 # A digit leaves its byte's top bit free, for a comparison to carry into.
@@ -18,13 +17,10 @@ _DIGIT_BITS, _BASE = 7, 128
 _EACH_BYTE = 0x01010101
 
 
-def cutoffs_of(rows: tf.Tensor, k: int) -> Cutoff:
-    """With a last axis of one."""
-    return Cutoff(*fused(_cutoffs, (), [tf.stop_gradient(rows)], [tf.constant(k)]))
-
-
-def _cutoffs(rows: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Padding comes last, so it loses every tie. Only loops of even length are vectorised."""
+def cutoffs_of(rows: tf.Tensor, k: tf.Tensor) -> Cutoff:
+    """With a last axis of one. For use within an XLA kernel."""
+    # Padding comes last, so it loses every tie. Only loops of even length are vectorised.
+    rows = tf.stop_gradient(rows)
     rows = tf.pad(rows, [[0, 0]] * (rows.shape.rank - 1) + [[0, -rows.shape[-1] % 8]])
     size, integer = rows.shape[-1], magnitudes_of(rows).dtype
 
@@ -55,7 +51,7 @@ def _cutoffs(rows: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     count = tf.fill([*dimensions(rows)[:-1], 1], size)
     least, count = raised(lambda values: values.magnitudes, count, 8 * integer.size - 1, integer)
     late, _ = raised(earliness, count, size.bit_length(), tf.int32)
-    return least, size - 1 - late
+    return Cutoff(least, size - 1 - late)
 
 
 def _digits(keys: tf.Tensor) -> tf.Tensor:

@@ -73,11 +73,10 @@ def only_largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
     """Rows that have cutoffs, with zeros for the rest. One pass beats a gather and a scatter."""
     size = rows.shape[-1]
     k = k_for(size)
-    if _is_sampled(rows, k) and size >= (_CACHED_DIGITS if _COMMON * k > size else _CACHED_ROW):
-        types = Cutoff(magnitudes_of(tf.zeros([], rows.dtype)).dtype, tf.int32)
-        cutoffs = _for_each_row(lambda row: cutoff_of(row, k_for)[0], rows, types)
-    else:
-        cutoffs = cutoffs_of(rows, k)
+    if not _is_sampled(rows, k) or size < (_CACHED_DIGITS if _COMMON * k > size else _CACHED_ROW):
+        return _bisected(_kept, rows, k)
+    types = Cutoff(magnitudes_of(tf.zeros([], rows.dtype)).dtype, tf.int32)
+    cutoffs = _for_each_row(lambda row: cutoff_of(row, k_for)[0], rows, types)
     bounds = [tf.reshape(part, [-1, 1]) for part in cutoffs]
     return trimmed(fused(_kept, (), [rows], bounds), size)
 
@@ -90,10 +89,19 @@ def _flags(rows: tf.Tensor, *cutoff: tf.Tensor) -> tf.Tensor:
     return Cutoff(*cutoff).keeps(values_of(rows))
 
 
+def _bisected(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: int) -> tf.Tensor:
+    """`use(rows, *cutoffs)`. In one kernel the rows stay in the caches of the same cores."""
+    return trimmed(fused(_with_cutoffs, (use,), [rows], [tf.constant(k)]), rows.shape[-1])
+
+
+def _with_cutoffs(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
+    return use(rows, *cutoffs_of(rows, k))
+
+
 def _largest_by_bisection(rows: tf.Tensor, k: int) -> tf.Tensor:
     *leading, size = rows.shape
     rows = tf.stop_gradient(tf.reshape(rows, [-1, size]))
-    flags = trimmed(fused(_flags, (), [rows], cutoffs_of(rows, k)), size)
+    flags = _bisected(_flags, rows, k)
     places = tf.reshape(tf.where(tf.reshape(flags, [-1])), [-1, k])
     starts = tf.range(rows.shape[0], dtype=tf.int64)[:, None] * size
     return tf.reshape(tf.cast(places - starts, tf.int32), [*leading, k])

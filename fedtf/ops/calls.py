@@ -41,7 +41,11 @@ def is_under_xla() -> bool:
 
 
 def is_under_vectorized_map() -> bool:
-    return "loop_body" in tf.get_current_name_scope()
+    """Also in a function or loop that it calls, which is a graph of its own."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph and "loop_body" not in graph.get_name_scope():
+        graph = getattr(graph, "outer_graph", None)
+    return graph is not None
 
 
 def has_onednn() -> bool:
