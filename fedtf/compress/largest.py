@@ -65,6 +65,8 @@ def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
 
 def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
     """Its time does not fall with k, as that of the other routes does. XLA's own is a sort."""
+    if is_under_vectorized_map():  # Its form of a loop that ends early is slow, and XLA refuses it.
+        return False
     size, is_large = rows.shape[-1], (rows.shape.num_elements() or 0) >= _LONG_ROW
     return is_large and size >= _LEAST_BISECTED and (not _is_rare(k, size) or is_under_xla())
 

@@ -324,11 +324,13 @@ def test_long_rows_give_the_same_in_a_graph_that_does_not_know_their_shape(kind,
     np.testing.assert_array_equal(graph(x), sparse(x, seed=1))
 
 
+@pytest.mark.parametrize("jit", [False, True])
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["plain", "function"])
-def test_top_k_of_long_tensors_can_be_vectorized(wrap):
-    x, top = normal(2, 140_000), TopK(k=10)
-    vectorized = tf.vectorized_map(wrap(lambda row: top(row)), x)
-    np.testing.assert_array_equal(vectorized, TopK(k=10, stacked=True)(x))
+def test_top_k_of_long_tensors_can_be_vectorized(wrap, jit):
+    x, top = normal(2, 140_000), TopK(k=1000)
+    of_row = wrap(lambda row: top(row))
+    vectorized = tf.function(lambda x: tf.vectorized_map(of_row, x), jit_compile=jit)
+    np.testing.assert_array_equal(vectorized(x), TopK(k=1000, stacked=True)(x))
 
 
 @pytest.mark.parametrize(("fraction", "rows"), [(0.01, 1), (0.4, 8)])
