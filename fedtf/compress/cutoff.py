@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from fedtf.compress.compaction import flagged
 from fedtf.ops.folds import running_totals
 from fedtf.ops.fused import fused
 from fedtf.ops.tensors import widened
@@ -109,35 +110,9 @@ def _narrowed(
 
 def _above(row: tf.Tensor, threshold: tf.Tensor, room: int) -> tuple[Values, tf.Tensor]:
     """The values above the threshold, and their count. Spare slots have the magnitude −1."""
-    size, slots = row.shape[0], tf.range(room)
-    # Bit b of word w flags value w of slice b, so that every step works on long runs. Slices of an
-    # odd number of cache lines do not evict each other, and the last ones overlap to fit.
-    words, flags = size // 1024 * 32 + 48, 0
-    for bit in range(32):
-        start = min(bit * words, size - words)
-        is_above = magnitudes_of(row[start : start + words]) > threshold
-        if start < bit * words:
-            is_above &= tf.range(words) >= bit * words - start
-        flags += tf.where(is_above, np.uint32(1 << bit), np.uint32(0))
-
-    ends = running_totals(_bits_set(flags))
-    word = running_totals(tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, room))
-    word = tf.minimum(word, words - 1)
-    bit = _set_bit(tf.gather(flags, word), tf.gather(ends, word) - slots)
-    indices = tf.minimum(bit * words, size - words) + word
+    indices, count = flagged(
+        lambda start, end: magnitudes_of(row[start:end]) > threshold, row.shape[0], room
+    )
     magnitudes = magnitudes_of(tf.gather(row, indices))
-    magnitudes = tf.where(slots < ends[-1], magnitudes, -tf.ones_like(magnitudes))
-    return Values(indices, magnitudes), ends[-1]
-
-
-def _bits_set(words: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.raw_ops.PopulationCount(x=words), tf.int32)
-
-
-def _set_bit(words: tf.Tensor, rank: tf.Tensor) -> tf.Tensor:
-    """The place of each word's `rank`th highest set bit, by bisection."""
-    place = tf.zeros_like(words)
-    for step in (16, 8, 4, 2, 1):
-        is_higher = _bits_set(tf.bitwise.right_shift(words, place + step)) >= rank
-        place += tf.cast(is_higher, words.dtype) * step
-    return tf.cast(place, tf.int32)
+    magnitudes = tf.where(tf.range(room) < count, magnitudes, -tf.ones_like(magnitudes))
+    return Values(indices, magnitudes), count

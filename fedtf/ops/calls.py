@@ -13,6 +13,8 @@ from tensorflow.python.eager import context, execute
 from tensorflow.python.eager.record import could_possibly_record
 from tensorflow.python.util import _pywrap_util_port
 
+from fedtf.ops.vectorizing import called_whole
+
 Specs = tuple[tuple[tuple[int | None, ...] | None, tf.DType], ...]
 Trace = Callable[[Sequence[tf.Tensor]], Any]
 
@@ -38,14 +40,6 @@ def replayed(
 
 def is_under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
-
-
-def is_under_vectorized_map() -> bool:
-    """Also in a function or loop that it calls, which is a graph of its own."""
-    graph = tf.compat.v1.get_default_graph()
-    while graph and "loop_body" not in graph.get_name_scope():
-        graph = getattr(graph, "outer_graph", None)
-    return graph is not None
 
 
 def has_onednn() -> bool:
@@ -86,7 +80,7 @@ def traced(
     def call(tensors: Sequence[tf.Tensor]) -> Any:
         state = context.context()
         if could_possibly_record() or not state.executing_eagerly():
-            return graph(*tensors)
+            return called_whole(graph, tensors)
         if jit and _is_bound_for_a_graph.get():
             # XLA compiles a kernel once for all graphs that call it, but again for a direct call.
             return traced(graph, (), specs_of(tensors), False)(tensors)

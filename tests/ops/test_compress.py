@@ -252,6 +252,15 @@ def test_top_k_of_a_long_tensor_is_the_same_in_a_graph(jit, dtype):
         np.testing.assert_array_equal(*(tf.cast(t, tf.float64) for t in (found, top(x))))
 
 
+@pytest.mark.parametrize(("size", "k"), [(301, 40), (5001, 2501)], ids=["heap", "bisection"])
+def test_top_k_under_xla_orders_every_kind_of_float(size, k):
+    x, top = np.round(normal(3, size) * 4).astype(np.float32), TopK(k=k, stacked=True)
+    x[0, 5:9] = np.nan, -np.inf, np.finfo(np.float32).max, -2.0
+    x[1].view(np.int32)[:] = np.abs(x[2])  # Subnormal, which XLA's comparisons take for 0.
+    indices = tf.function(lambda x: top.compress(x).indices, jit_compile=True)(x)
+    np.testing.assert_array_equal(np.sort(indices).ravel(), np.nonzero(kept_by_sorting(x, k))[1])
+
+
 @pytest.mark.parametrize("c", [RandomK(k=1000), TopK(k=1000)], ids=str)
 def test_a_tensor_past_the_cache_is_restored_with_its_gradient_and_its_indices_are_checked(c):
     x = normal(2**21 + 8)
@@ -322,15 +331,6 @@ def test_long_rows_give_the_same_in_a_graph_that_does_not_know_their_shape(kind,
     x, sparse = normal(2, 140_000), kind(k=1400, stacked=True)
     graph = tf.function(lambda x: sparse(x, seed=1), input_signature=[tf.TensorSpec(shape)])
     np.testing.assert_array_equal(graph(x), sparse(x, seed=1))
-
-
-@pytest.mark.parametrize("jit", [False, True])
-@pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["plain", "function"])
-def test_top_k_of_long_tensors_can_be_vectorized(wrap, jit):
-    x, top = normal(2, 140_000), TopK(k=1000)
-    of_row = wrap(lambda row: top(row))
-    vectorized = tf.function(lambda x: tf.vectorized_map(of_row, x), jit_compile=jit)
-    np.testing.assert_array_equal(vectorized(x), TopK(k=1000, stacked=True)(x))
 
 
 @pytest.mark.parametrize(("fraction", "rows"), [(0.01, 1), (0.4, 8)])
