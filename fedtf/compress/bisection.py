@@ -21,8 +21,8 @@ def cutoffs_of(rows: tf.Tensor, k: tf.Tensor) -> Cutoff:
     """With a last axis of one. For use within an XLA kernel."""
     # Padding comes last, so it loses every tie. Only loops of even length are vectorised.
     rows = tf.stop_gradient(rows)
-    rows = tf.pad(rows, [[0, 0]] * (rows.shape.rank - 1) + [[0, -rows.shape[-1] % 8]])
-    size, integer = rows.shape[-1], magnitudes_of(rows).dtype
+    rows = tf.pad(rows, [[0, 0]] * (rows.shape.rank - 1) + [[0, -dimensions(rows)[-1] % 8]])
+    size, integer = dimensions(rows)[-1], magnitudes_of(rows).dtype
 
     def raised(
         key_of: Callable[[Values], tf.Tensor], count: tf.Tensor, bits: int, dtype: tf.DType
@@ -50,7 +50,7 @@ def cutoffs_of(rows: tf.Tensor, k: tf.Tensor) -> Cutoff:
 
     count = tf.fill([*dimensions(rows)[:-1], 1], size)
     least, count = raised(lambda values: values.magnitudes, count, 8 * integer.size - 1, integer)
-    late, _ = raised(earliness, count, size.bit_length(), tf.int32)
+    late, _ = raised(earliness, count, (rows.shape[-1] or tf.int32.max).bit_length(), tf.int32)
     return Cutoff(least, size - 1 - late)
 
 
@@ -71,7 +71,7 @@ def _next_digit(words: tf.Tensor, count: tf.Tensor, k: tf.Tensor) -> list[tf.Ten
 
 def _reaching(words: tf.Tensor, digit: tf.Tensor) -> tf.Tensor:
     """Sliced first, or XLA would store a flag for every value."""
-    length = words.shape[-1]
+    length = dimensions(words)[-1]
     *flags, rest = (
         tf.bitwise.right_shift(part + (_BASE - digit) * _EACH_BYTE, _DIGIT_BITS) & _EACH_BYTE
         for part in tf.split(words, [length // 32 * 2] * 16 + [length % 32], -1)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from fedtf.ops.folds import running_totals
+from fedtf.ops.folds import counts_up_to, running_totals
 
 
 def flagged(
@@ -28,8 +28,7 @@ def flagged(
     words = tf.reshape(words, [-1])
     ends = running_totals(_bits_set(words))
     slots = tf.range(room + -room % 8)
-    word = running_totals(tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, slots.shape[0]))
-    word = tf.minimum(word, tf.size(words) - 1)
+    word = tf.minimum(counts_up_to(ends, slots.shape[0]), tf.size(words) - 1)
     bit = _set_bit(tf.gather(words, word), tf.gather(ends, word) - slots)
     return (tf.minimum(bit * width, size - width) + word % width)[:room], ends[-1]
 

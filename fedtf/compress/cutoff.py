@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.compress.compaction import flagged
-from fedtf.ops.folds import running_totals
+from fedtf.ops.folds import counts_up_to
 from fedtf.ops.fused import fused
 from fedtf.ops.tensors import widened
 
@@ -101,7 +101,7 @@ def _narrowed(
     width = 2 ** np.finfo(widened(row).dtype.as_numpy_dtype).nmant // _BANDS_IN_A_DOUBLING
     heights = tf.minimum((magnitudes - threshold) // width, _BANDS - 1)
     bands = _BANDS - 1 - tf.cast(heights, tf.int32)  # Largest first. Spare slots fall outside.
-    totals = running_totals(tf.math.unsorted_segment_sum(tf.ones_like(bands), bands, _BANDS))
+    totals = counts_up_to(bands, _BANDS)
     band = tf.reduce_sum(tf.cast(totals < k, tf.int32))
     wanted = k - tf.reduce_max(tf.where(totals < k, totals, 0))
     is_enough = (count >= k) & (count <= tf.size(indices))

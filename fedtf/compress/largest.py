@@ -35,7 +35,10 @@ def largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
         return tf.reshape(_for_each_row(_sampled_indices, k_for, rows, tf.int32), [*leading, k])
     if _is_bisected(rows, k):
         return _largest_by_bisection(rows, k)
-    return selected(rows, k)
+    if rows.shape.is_fully_defined() or is_under_xla():
+        return selected(rows, k)
+    is_long = (tf.size(rows, tf.int64) >= _LONG_ROW) & (size >= _LEAST_BISECTED)
+    return tf.cond(is_long, lambda: _largest_by_bisection(rows, k), lambda: selected(rows, k))
 
 
 def has_cutoffs(rows: tf.Tensor, k: Any) -> bool:
@@ -86,24 +89,26 @@ def _flags(rows: tf.Tensor, *cutoff: tf.Tensor) -> tf.Tensor:
     return Cutoff(*cutoff).keeps(values_of(rows))
 
 
-def _bisected(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: int) -> tf.Tensor:
+def _bisected(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: Any) -> tf.Tensor:
     """`use(rows, *cutoffs)`. In one kernel the rows stay in the caches of the same cores."""
-    return trimmed(fused(_with_cutoffs, (use,), [rows], [tf.constant(k)]), rows.shape[-1])
+    found = fused(_with_cutoffs, (use,), [rows], [tf.convert_to_tensor(k)])
+    return trimmed(found, dimensions(rows)[-1])
 
 
 def _with_cutoffs(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
     return use(rows, *cutoffs_of(rows, k))
 
 
-def _largest_by_bisection(rows: tf.Tensor, k: int) -> tf.Tensor:
-    *leading, size = rows.shape
+def _largest_by_bisection(rows: tf.Tensor, k: Any) -> tf.Tensor:
+    *leading, size = dimensions(rows)
     count = math.prod(leading)
     flags = _bisected(_flags, tf.stop_gradient(tf.reshape(rows, [count, size])), k)
     if is_under_xla():
         indices, _ = flagged(lambda start, end: flags[:, start:end], size, count * k)
     else:
         places = tf.reshape(tf.where(tf.reshape(flags, [-1])), [count, k])
-        indices = tf.cast(places - tf.range(count, dtype=tf.int64)[:, None] * size, tf.int32)
+        starts = tf.cast(tf.range(count), tf.int64) * tf.cast(size, tf.int64)
+        indices = tf.cast(places - starts[:, None], tf.int32)
     return tf.reshape(indices, [*leading, k])
 
 

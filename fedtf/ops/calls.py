@@ -48,12 +48,12 @@ def has_onednn() -> bool:
 
 def apart(result: Any) -> Any:
     """Under XLA, keeps what made `result` out of the loops that use it."""
-    flat = tf.nest.flatten(result)
-    if not is_under_xla() or not all(tensor.shape.is_fully_defined() for tensor in flat):
+    if not is_under_xla():
         return result
     with_gradient = tf.grad_pass_through(_barrier)  # The op has none of its own.
-    parts = [(with_gradient if part.dtype.is_floating else _barrier)(part) for part in flat]
-    return tf.nest.pack_sequence_as(result, parts)
+    return tf.nest.map_structure(
+        lambda part: (with_gradient if part.dtype.is_floating else _barrier)(part), result
+    )
 
 
 def _barrier(tensor: tf.Tensor) -> tf.Tensor:

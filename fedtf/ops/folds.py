@@ -50,3 +50,10 @@ def running_totals(counts: tf.Tensor) -> tf.Tensor:
     within = list(itertools.accumulate(tf.unstack(tf.reshape(counts, [-1, 8]), 8, 1)))
     before = tf.cumsum(within[-1], exclusive=True)
     return tf.reshape(tf.stack([before + total for total in within], 1), [-1])
+
+
+def counts_up_to(numbers: tf.Tensor, size: int) -> tf.Tensor:
+    """For each n below `size`, a multiple of eight, how many of `numbers` are from 0 to n."""
+    # In `tf.vectorized_map`, larger ones would count towards the next row.
+    inside = tf.where(numbers < size, numbers, -1)
+    return running_totals(tf.math.unsorted_segment_sum(tf.ones_like(numbers), inside, size))

@@ -38,9 +38,7 @@ def fused(
     others = [*others] if key is None else [*others, key]
     size = arrays[0].shape[-1]
     if size is None:
-        size = tf.shape(arrays[0])[-1]
-        ceiling = tf.constant([2**power for power in range(8, 31)] + [2**31 - 1])
-        margin = tf.reduce_min(tf.where(ceiling >= size, ceiling, ceiling[-1])) - size
+        margin = _margin_in_graph(tf.shape(arrays[0])[-1])
     else:
         kind = kernel, constants, tuple(array.dtype for array in arrays)
         is_exact = _earns_compiling(kind, size, size)
@@ -133,6 +131,13 @@ def _if_common(
 
 def _ceiling(size: int) -> int:
     return max(_SMALLEST, 1 << (size - 1).bit_length())
+
+
+def _margin_in_graph(size: tf.Tensor) -> tf.Tensor:
+    if is_under_xla():  # It compiles for each size anyway, so that need only be even, and not 0.
+        return tf.maximum(size % 2, _SMALLEST - size)
+    ceiling = tf.constant([2**power for power in range(8, 31)] + [2**31 - 1])
+    return tf.reduce_min(tf.where(ceiling >= size, ceiling, ceiling[-1])) - size
 
 
 def _earns_compiling(kernel: Hashable, size: int, shape: Hashable, below: float = math.inf) -> bool:

@@ -15,8 +15,8 @@ def called_whole(kernel: Any, tensors: Sequence[tf.Tensor]) -> Any:
     """`kernel(*tensors)`, for a concrete function."""
     result = kernel(*tensors)
     outputs = _in_a_graph(result)
-    sizes = (tensor.shape.num_elements() or 0 for tensor in (*tensors, *outputs))
-    if outputs and max(sizes) >= _LEAST_LOOPED:
+    sizes = [tensor.shape.num_elements() for tensor in (*tensors, *outputs)]
+    if outputs and (None in sizes or max(sizes) >= _LEAST_LOOPED):
         outputs[0].op.pfor_converter = partial(_in_a_loop, kernel, len(tensors), len(outputs))
     return result
 

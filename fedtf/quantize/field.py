@@ -235,7 +235,7 @@ class Field(Quantizer):
 
     def _added(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
         # Limbs narrow enough for an int64 to hold the sum of all that any memory could.
-        width = 62 - (v.shape.num_elements() or 2**36).bit_length()
+        width = 62 - (v.shape.num_elements() or 2**36 - 1).bit_length()
         limbs = _limbs(v, width, math.ceil(self.prime.bit_length() / width))
         total = self._joined(width, *(tf.reduce_sum(n, axes, keepdims) % self.prime for n in limbs))
         valid = self._holds(tf.reduce_max(tf.bitcast(v, tf.uint64)))

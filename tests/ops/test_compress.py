@@ -328,7 +328,7 @@ def test_top_k_of_one_long_row_is_exact_for_a_large_share_and_a_small_one(size, 
 @pytest.mark.parametrize("shape", [(None, 140_000), (2, None)], ids=str)
 @pytest.mark.parametrize("kind", [TopK, RandomK])
 def test_long_rows_give_the_same_in_a_graph_that_does_not_know_their_shape(kind, shape):
-    x, sparse = normal(2, 140_000), kind(k=1400, stacked=True)
+    x, sparse = np.round(normal(2, 140_000) * 16), kind(k=1400, stacked=True)
     graph = tf.function(lambda x: sparse(x, seed=1), input_signature=[tf.TensorSpec(shape)])
     np.testing.assert_array_equal(graph(x), sparse(x, seed=1))
 

@@ -23,6 +23,10 @@ def test_long_tensors_are_compressed_as_they_are_alone(c, jit):
     assert_is_vectorized(c, jit)
 
 
+def test_one_rows_indices_do_not_shift_the_next_rows_under_xla():
+    assert_is_vectorized(lambda x, _: tf.sort(TopK(k=1400).compress(x).indices), jit=True)
+
+
 def test_a_function_that_was_traced_outside_is_vectorized():
     assert_is_vectorized(tf.function(lambda x, _: TopK(k=10)(x)))
 
