@@ -91,8 +91,10 @@ def _flags(rows: tf.Tensor, *cutoff: tf.Tensor) -> tf.Tensor:
 
 def _bisected(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: Any) -> tf.Tensor:
     """`use(rows, *cutoffs)`. In one kernel the rows stay in the caches of the same cores."""
-    found = fused(_with_cutoffs, (use,), [rows], [tf.convert_to_tensor(k)])
-    return trimmed(found, dimensions(rows)[-1])
+    k = tf.convert_to_tensor(k)
+    if is_under_xla():  # It is all one kernel there, and a gradient can pass the loops by.
+        return use(rows, *fused(cutoffs_of, (), [tf.stop_gradient(rows)], [k]))
+    return trimmed(fused(_with_cutoffs, (use,), [rows], [k]), dimensions(rows)[-1])
 
 
 def _with_cutoffs(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
