@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from fedtf.errors import whole_number
 from fedtf.ops.calls import Specs, Trace, apart, is_under_xla, replayed, specs_of, traced
+from fedtf.ops.folds import LONG
+from fedtf.ops.shapes import rounded_up
 
 # Each doubling of size gets at most four compilations: three exact sizes, which need no copy, and
 # the power of two above them, to which all other sizes are padded.
@@ -136,8 +138,7 @@ def _ceiling(size: int) -> int:
 def _margin_in_graph(size: tf.Tensor) -> tf.Tensor:
     if is_under_xla():  # It compiles for each size anyway, so that need only be even, and not 0.
         return tf.maximum(size % 2, _SMALLEST - size)
-    ceiling = tf.constant([2**power for power in range(8, 31)] + [2**31 - 1])
-    return tf.reduce_min(tf.where(ceiling >= size, ceiling, ceiling[-1])) - size
+    return rounded_up(size, _SMALLEST, LONG) - size
 
 
 def _earns_compiling(kernel: Hashable, size: int, shape: Hashable, below: float = math.inf) -> bool:

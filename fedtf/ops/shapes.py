@@ -44,3 +44,10 @@ def as_one_device(x: tf.Tensor) -> tf.Tensor:
 def of_one_device(x: tf.Tensor) -> tf.Tensor:
     """Undoes `as_one_device`."""
     return tf.reshape(x, dimensions(x)[1:])
+
+
+def rounded_up(size: tf.Tensor, least: int, long: int) -> tf.Tensor:
+    """To a power of two from `least`, or from `long` on to one of four sizes in each doubling."""
+    steps = (quarters << power for power in range(29) for quarters in range(4, 8))
+    sizes = [n for n in steps if n >= (least if n.bit_count() == 1 else long)]
+    return tf.reduce_min(tf.where(size <= sizes, sizes, tf.int32.max))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from fedtf.ops.shapes import rounded_up
 from fedtf.reader import orders
 from fedtf.reader.loading import Pieces
 from fedtf.reader.orders import Batching, Cached, Dataset, Progress
@@ -12,6 +13,7 @@ from fedtf.reader.parsing import Scaling
 from fedtf.reader.tfdata import inline_map
 
 _SHUFFLING = 3
+_FEW_ROWS = 64  # Rounds of varying size are padded, so that few sizes are compiled.
 
 
 class Round(NamedTuple):
@@ -67,7 +69,9 @@ def rounds(
         sizes = tf.gather(members.sizes, cohort)
         places, mask = _slots(schedule, sizes, orders.seed_of(at.key + _SHUFFLING, number))
         picks = tf.gather(rows.positions, tf.reshape(places + starts[:, None, None], [-1]))
-        fused_rows = _bucketed(picks) if schedule.batching.fused else None
+        fused_rows = None
+        if schedule.batching.fused:
+            fused_rows = picks.shape[0] or rounded_up(tf.size(picks), _FEW_ROWS, _FEW_ROWS)
         parsed = schedule.batching.parsing(
             rows.table.take(picks),
             scaling,
@@ -132,11 +136,3 @@ def _slots(schedule: Schedule, sizes: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Te
     mask = (place < sizes) & (epoch < epochs)
     mask = tf.ensure_shape(mask, [schedule.cohort, schedule.steps, batch])
     return tf.gather(shuffled, first + tf.where(mask, epoch * sizes + place, 0)), mask
-
-
-def _bucketed(picks: tf.Tensor) -> Any:
-    """The number of rows, rounded up to one of four sizes for each doubling if it varies."""
-    if picks.shape[0]:
-        return picks.shape[0]
-    sizes = tf.constant([quarters << power for power in range(4, 29) for quarters in range(4, 8)])
-    return sizes[tf.searchsorted(sizes, tf.shape(picks))[0]]
