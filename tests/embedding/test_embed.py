@@ -186,7 +186,7 @@ def test_features_of_cifar_are_pytorchs_and_beat_pixels_by_20_points(pretrained,
         train, test = (
             gathered(fedtf.load(path, s, parser).batches(5000)) for s in ("train", "test")
         )
-        scores.append(LogisticRegression(alpha=1 / 0.003, max_iter=500).fit(*train).score(*test))
+        scores.append(LogisticRegression(alpha=1 / 0.003, tol=0.01).fit(*train).score(*test))
     print(scores)
     assert scores[1] > scores[0] + 0.2
 

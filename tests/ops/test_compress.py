@@ -38,7 +38,8 @@ def test_every_mode_gives_the_same_result(c):
     x = normal(20, 30)
     expected = c(x, seed=3)
     unknown_shape = {"input_signature": [tf.TensorSpec([None, None])]}
-    for options in ({}, {"jit_compile": True}, unknown_shape):
+    jit = {"jit_compile": True}
+    for options in ({}, jit, unknown_shape, jit | unknown_shape):
         message = tf.function(lambda x: c.compress([x], seed=3), **options)(x)
         np.testing.assert_allclose(tf.function(c.decompress)(message)[0], expected, atol=1e-5)
     messages = tf.data.Dataset.from_tensors(x).map(lambda x: c.compress(x, seed=3))
