@@ -1,4 +1,4 @@
-"""Makes `tf.data` quick for our purpose. All use of TensorFlow's private classes is here."""
+"""Makes `tf.data` quick for our purpose. The reader's use of its private classes is here."""
 
 import functools
 from collections.abc import Callable, Hashable
