@@ -27,7 +27,7 @@ _DECORATION = re.compile(
 _ALIKE = str.maketrans("23456789", "1" * 8)  # Only a zero can change how a number is read.
 _TWO_POINTS = re.compile(r"\.[0-9]{3}\.")
 _MOST_TITLE_ROWS = 30
-_TELLING_ROWS = 20
+_TELLING_ROWS, _TELLING_LINES = 20, 200
 
 
 @dataclass(frozen=True)
@@ -154,15 +154,20 @@ def _first_rows(text: TextFile, dialect: Dialect, width: int) -> Iterator[tuple[
     return islice(dialect.rows(text.head, strict=False), 2 * _MOST_TITLE_ROWS + 20_000 // width)
 
 
-def _agreement(head: str, separator: str) -> tuple[float, str, int]:
-    """How well a separator splits the first rows alike, and into how many cells."""
+def _agreement(head: str, separator: str) -> tuple[tuple[float, int], str, int]:
+    """How many of the first lines and rows a separator splits alike, and into how many cells.
+
+    Lines count first, since a wrong separator makes several rows of a cell with line breaks.
+    """
     if separator not in head:
-        return 0, separator, 1
-    rows = [cells for _, cells in islice(Dialect(separator).rows(head[: 2**22], False), 200)]
+        return (0, 0), separator, 1
+    rows = [c for _, c in islice(Dialect(separator).rows(head[: 2**22], False), _TELLING_LINES)]
     widths = Counter(len(cells) for cells in reversed(rows) if len(cells) > 1)
     width, count = widths.most_common(1)[0] if widths else (1, 0)
+    by_line = (len(cells) for cells in rows for _ in "".join(cells).split("\n"))
+    lines = count and list(islice(by_line, _TELLING_LINES)).count(width)
     # Spaces also occur inside cells and titles, so they win only where nothing else comes close.
-    return count * (0.3 if separator == " " else 1), separator, width
+    return (lines * (0.3 if separator == " " else 1), count), separator, width
 
 
 def _first_row(rows: list[list[str]], width: int, label: str) -> int:

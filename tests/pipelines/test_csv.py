@@ -243,6 +243,14 @@ def test_whatever_pythons_writer_saves_is_read_back_at_any_cut(rows, separator, 
     ] == rows
 
 
+@pytest.mark.parametrize("title", ["", "Visits\nin 2024\n"])
+@pytest.mark.parametrize("rows", [4, 300])
+def test_line_breaks_in_cells_do_not_make_decimal_commas_separators(convert, file, title, rows):
+    lines = "".join(f'{n},5;"first\nfloor";{n % 2};0,25\n' for n in range(rows))
+    found = stored(convert("csv", source=file("t.csv", f"{title}a;b;label;c\n{lines}")))
+    assert found.x.tolist() == [[n + 0.5, 0, 0.25] for n in range(rows)]
+
+
 def test_categories_are_coded_alike_in_every_file_and_unseen_ones_are_counted(convert, file):
     file("data/train-1.csv", "c,x,label\nb,1,0\nd,2,1\n")
     file("data/train-2.csv", "label;X;c\n0;3;b\n")
