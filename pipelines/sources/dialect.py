@@ -112,9 +112,8 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
     """`label` helps to find the header: it is a name in it, or a position."""
     if re.search(r"(?im)^@attribute\s", text.head[: 2**16]):
         raise FedtfError(f"{text.file} is in Weka's ARFF format. Save it as CSV.")
-    separator, width = max(
-        (_agreement(text.head, separator) for separator in _SEPARATORS), key=lambda found: found[0]
-    )[1:]
+    agreements = (_agreement(text.head, separator, label) for separator in _SEPARATORS)
+    _, separator, width = max(agreements, key=lambda found: found[0])
     if width < 2:
         raise FedtfError(
             f"{text.file} has only one column. Separate its cells by commas, semicolons or tabs."
@@ -144,7 +143,9 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
             )
         skip = last + 1
     else:
-        skip, below = rows[first][0], [top] * (len(top) == width) + below
+        fitting = (n for n in range(first) if _fits(rows[n][1], [top, *below], width))
+        first = next(fitting, first)
+        skip, below = rows[first][0], [cells for _, cells in rows[first:] if len(cells) == width]
     dialect = Dialect(separator, _decimal_mark(text, separator, below, decimal))
     skipped = "".join(line + "\n" for line in text.head.split("\n", skip)[:skip])
     return Head(dialect, width, top if has_header else None, skip, first, skipped)
@@ -154,7 +155,7 @@ def _first_rows(text: TextFile, dialect: Dialect, width: int) -> Iterator[tuple[
     return islice(dialect.rows(text.head, strict=False), 2 * _MOST_TITLE_ROWS + 20_000 // width)
 
 
-def _agreement(head: str, separator: str) -> tuple[tuple[float, int], str, int]:
+def _agreement(head: str, separator: str, label: str) -> tuple[tuple[float, int], str, int]:
     """How many of the first lines and rows a separator splits alike, and into how many cells.
 
     Lines count first, since a wrong separator makes several rows of a cell with line breaks.
@@ -167,19 +168,34 @@ def _agreement(head: str, separator: str) -> tuple[tuple[float, int], str, int]:
     by_line = (len(cells) for cells in rows for _ in "".join(cells).split("\n"))
     lines = count and list(islice(by_line, _TELLING_LINES)).count(width)
     # Spaces also occur inside cells and titles, so they win only where nothing else comes close.
-    return (lines * (0.3 if separator == " " else 1), count), separator, width
+    weight = 0.3 if separator == " " else 1
+    # A header that names the label outweighs that.
+    if any(_names(label, cells, width) for cells in rows[:_MOST_TITLE_ROWS]):
+        weight *= 4
+    return (lines * weight, count), separator, width
+
+
+def _names(label: str, cells: list[str], width: int) -> bool:
+    is_wide = len(cells) >= max(width - 1, 2)
+    return is_wide and not is_position(label) and lookup(label, cells) is not None
 
 
 def _first_row(rows: list[list[str]], width: int, label: str) -> int:
     """The header's place among the rows, or the first data row's."""
     filled = [sum(map(bool, cells)) for cells in rows]
     first = next((n for n, count in enumerate(filled) if count > max(1, width // 2)), 0)
-    if not is_position(label):
-        for place, cells in enumerate(rows):
-            named = len(cells) >= max(width - 1, 2) and lookup(label, cells) is not None
-            if named and (place <= first or not _has_numbers(cells)):
-                return place
+    for place, cells in enumerate(rows):
+        if _names(label, cells, width) and (place <= first or not _has_numbers(cells)):
+            return place
     return first
+
+
+def _fits(cells: list[str], rows: list[list[str]], width: int) -> bool:
+    """Whether a mostly empty row is data and no title: one of its cells suits its column."""
+    return len(cells) == width and any(
+        cell and (cell in column or (may_be_number(cell) and any(map(may_be_number, column))))
+        for cell, *column in zip(cells, *rows)
+    )
 
 
 def _starts_with_an_underline(rows: list[list[str]]) -> bool:

@@ -251,6 +251,21 @@ def test_line_breaks_in_cells_do_not_make_decimal_commas_separators(convert, fil
     assert found.x.tolist() == [[n + 0.5, 0, 0.25] for n in range(rows)]
 
 
+@pytest.mark.parametrize("title", ["", "Visits,,\n"])
+@pytest.mark.parametrize("first", [",,dog", "7,,"])
+def test_without_a_header_a_mostly_empty_first_row_is_no_title(convert, file, title, first):
+    source = file("t.csv", f"{title}{first}\n1,2,cat\n3,4,dog\n")
+    with pytest.raises(FedtfError, match="missing"):
+        convert("csv", source=source, label="2")
+    assert stored(convert("csv", source=source, label="2", missing="drop")).rows.tolist() == [1, 2]
+
+
+def test_spaces_separate_cells_that_hold_commas_if_the_header_says_so(convert, file):
+    text = '"ward" "age" "label"\n' + '"Oslo, east" 30 1\n"Bergen, west" 41 0\n' * 3
+    found = stored(convert("csv", source=file("t.txt", text)))
+    assert found.schema.categories[0] == ("Bergen, west", "Oslo, east")
+
+
 def test_categories_are_coded_alike_in_every_file_and_unseen_ones_are_counted(convert, file):
     file("data/train-1.csv", "c,x,label\nb,1,0\nd,2,1\n")
     file("data/train-2.csv", "label;X;c\n0;3;b\n")
