@@ -4,30 +4,26 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import islice
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines import limits
-from fedtf.pipelines.columns import is_position, lookup
-from fedtf.pipelines.sources.numbers import as_python
+from fedtf.pipelines.columns import is_position
+from fedtf.pipelines.sources import headers
+from fedtf.pipelines.sources.numbers import as_python, decimal_marks
 from fedtf.pipelines.sources.text import TextFile
-from fedtf.records.missing import MISSING_NUMBER
 
 _SEPARATORS = "\t;|, "
-_PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)", re.I)
-_STARTS_NUMBER = re.compile(r"[-+−.,\diI]")
 # What Markdown and database shells put around a table: rules, fences and counts of rows.
-_UNDERLINE = re.compile(r":?-+:?|=+")
 _DECORATION = re.compile(
     r"(?=.*(---|===))[-=+ ]+|```\w*|\(\d+ rows?( affected)?\)|\d+ rows? in set \(.*\)"
 )
 _ALIKE = str.maketrans("23456789", "1" * 8)  # Only a zero can change how a number is read.
 _TWO_POINTS = re.compile(r"\.[0-9]{3}\.")
 _MOST_TITLE_ROWS = 30
-_TELLING_ROWS, _TELLING_LINES = 20, 200
+_TELLING_LINES = 200
 
 
 @dataclass(frozen=True)
@@ -54,17 +50,6 @@ class Dialect:
 
     def number(self, cell: str) -> str | None:
         return as_python(cell, self.decimal)
-
-
-def may_be_number(cell: str) -> bool:
-    """With either decimal mark, and the digits of any script."""
-    return bool(_STARTS_NUMBER.match(cell) and _decimal_marks(re.sub(r"\d", "1", cell)))
-
-
-@lru_cache(maxsize=4096)
-def _decimal_marks(cell: str) -> str:
-    """Those with which the cell is a number."""
-    return "".join(mark for mark in ".," if as_python(cell, mark))
 
 
 class BadQuotes(Exception):
@@ -95,7 +80,7 @@ class Head:
         if not (self.telling_header and text.head.startswith(self.top)):
             return None
         _, first = next(self.dialect.rows(text.head[len(self.top) :], False), (0, []))
-        if len(first) != self.width or not _has_numbers(first):
+        if len(first) != self.width or not headers.has_numbers(first):
             return None
         separator = self.dialect.separator
         mark = _decimal_mark(text, separator, self._data_rows(text), decimal)
@@ -123,10 +108,10 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
             f"{text.file} has {width:,} columns, past the limit of {limits.COLUMNS:,}."
         )
     rows = list(_first_rows(text, Dialect(separator), width))
-    first = _first_row([cells for _, cells in rows[:_MOST_TITLE_ROWS]], width, label)
+    first = headers.first_row([cells for _, cells in rows[:_MOST_TITLE_ROWS]], width, label)
     last, top = rows[first]
     last += sum(cell.count("\n") for cell in top)
-    is_underlined = not _has_numbers(top) and _starts_with_an_underline(
+    is_underlined = not headers.has_numbers(top) and headers.starts_with_an_underline(
         [cells for _, cells in rows[first + 1 :]]
     )
     if is_underlined:
@@ -134,16 +119,21 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
     below = [cells for _, cells in rows[first + 1 :] if len(cells) == width]
     if separator == " " and top[0] == "#" and len(top) > width:
         top = top[1:]  # As np.savetxt writes a header.
-    has_header = not is_position(label) or is_underlined or _looks_like_header(top, below)
+    if is_position(label) and headers.may_be_numbered_header(top, below):
+        raise FedtfError(
+            f"{text.file}, line {last + 1}: these numbers may be a header or a row. If they are a "
+            "header, give the label's column a word for a name. Otherwise add a header of words."
+        )
+    has_header = not is_position(label) or is_underlined or headers.looks_like_header(top, below)
     if has_header:
-        if _starts_with_a_header(below) and below[0] != top:
+        if headers.starts_with_a_header(below) and below[0] != top:
             raise FedtfError(
                 f"{text.file}, line {rows[first + 1][0] + 1}: this looks like a second header. "
                 "Remove one of the two."
             )
         skip = last + 1
     else:
-        fitting = (n for n in range(first) if _fits(rows[n][1], [top, *below], width))
+        fitting = (n for n in range(first) if headers.fits(rows[n][1], [top, *below], width))
         first = next(fitting, first)
         skip, below = rows[first][0], [cells for _, cells in rows[first:] if len(cells) == width]
     dialect = Dialect(separator, _decimal_mark(text, separator, below, decimal))
@@ -170,59 +160,9 @@ def _agreement(head: str, separator: str, label: str) -> tuple[tuple[float, int]
     # Spaces also occur inside cells and titles, so they win only where nothing else comes close.
     weight = 0.3 if separator == " " else 1
     # A header that names the label outweighs that.
-    if any(_names(label, cells, width) for cells in rows[:_MOST_TITLE_ROWS]):
+    if any(headers.names_label(label, cells, width) for cells in rows[:_MOST_TITLE_ROWS]):
         weight *= 4
     return (lines * weight, count), separator, width
-
-
-def _names(label: str, cells: list[str], width: int) -> bool:
-    is_wide = len(cells) >= max(width - 1, 2)
-    return is_wide and not is_position(label) and lookup(label, cells) is not None
-
-
-def _first_row(rows: list[list[str]], width: int, label: str) -> int:
-    """The header's place among the rows, or the first data row's."""
-    filled = [sum(map(bool, cells)) for cells in rows]
-    first = next((n for n, count in enumerate(filled) if count > max(1, width // 2)), 0)
-    for place, cells in enumerate(rows):
-        if _names(label, cells, width) and (place <= first or not _has_numbers(cells)):
-            return place
-    return first
-
-
-def _fits(cells: list[str], rows: list[list[str]], width: int) -> bool:
-    """Whether a mostly empty row is data and no title: one of its cells suits its column."""
-    return len(cells) == width and any(
-        cell and (cell in column or (may_be_number(cell) and any(map(may_be_number, column))))
-        for cell, *column in zip(cells, *rows)
-    )
-
-
-def _starts_with_an_underline(rows: list[list[str]]) -> bool:
-    """Dashes that recur further down are values."""
-    marks = set(rows[0]) - {""} if rows else set()
-    is_drawn = all(map(_UNDERLINE.fullmatch, marks)) and any(len(mark) > 2 for mark in marks)
-    return is_drawn and all(marks.isdisjoint(cells) for cells in rows[1:])
-
-
-def _has_numbers(cells: Sequence[str]) -> bool:
-    return any(_PLAIN_NUMBER.fullmatch(cell.replace(",", ".")) for cell in cells)
-
-
-def _looks_like_header(top: list[str], below: list[list[str]]) -> bool:
-    named = [cell for cell in top if cell]
-    if len(named) > 2 and named == [str(place) for place in range(len(named))]:
-        return True  # What pandas writes for an array.
-    recurs = any(cell and cell == above for cells in below for cell, above in zip(cells, top))
-    return not _has_numbers(top) and not recurs
-
-
-def _starts_with_a_header(rows: list[list[str]]) -> bool:
-    """Among columns that are all text, nothing else would keep it from becoming a row."""
-    if len(rows) < _TELLING_ROWS or sum(cell not in MISSING_NUMBER for cell in rows[0]) < 2:
-        return False
-    stands_out = (_looks_like_header(rows[n], rows[:n] + rows[n + 1 :]) for n in range(10))
-    return next(stands_out) and not any(stands_out)
 
 
 def _decimal_mark(
@@ -234,7 +174,7 @@ def _decimal_mark(
     if not (has_commas or separator == ";" or _TWO_POINTS.search(text.head)):
         return "."  # Without a look at each cell, which counts where there are many files.
     marked = {cell for cells in rows for cell in cells if "," in cell or "." in cell}
-    marks = {cell: _decimal_marks(cell.translate(_ALIKE)) for cell in marked}
+    marks = {cell: decimal_marks(cell.translate(_ALIKE)) for cell in marked}
     by_point, by_comma = ({cell for cell in marks if mark in marks[cell]} for mark in ".,")
     if len(by_comma - by_point) > len(by_point - by_comma):
         return ","

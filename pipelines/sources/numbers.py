@@ -1,13 +1,14 @@
 """Numbers as people write them: with either decimal mark, thousands separators or a true minus."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 import pyarrow as pa
 
 from fedtf.records.missing import MISSING_NUMBER
 
 _MINUS = "\u2212"
+_STARTS_NUMBER = re.compile(r"[-+−.,\diI]")
 
 
 def as_python(cell: str, decimal: str) -> str | None:
@@ -45,3 +46,14 @@ def _pattern(decimal: str) -> re.Pattern[str]:
 def _respelling(decimal: str) -> dict[int, str]:
     changes = dict.fromkeys(_grouping_marks(decimal), "") | {decimal: ".", _MINUS: "-"}
     return {ord(old): new for old, new in changes.items() if old != new}
+
+
+def may_be_number(cell: str) -> bool:
+    """With either decimal mark, and the digits of any script."""
+    return bool(_STARTS_NUMBER.match(cell) and decimal_marks(re.sub(r"\d", "1", cell)))
+
+
+@lru_cache(maxsize=4096)
+def decimal_marks(cell: str) -> str:
+    """Those with which the cell is a number."""
+    return "".join(mark for mark in ".," if as_python(cell, mark))

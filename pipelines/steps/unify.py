@@ -13,7 +13,7 @@ from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.options import Values
 from fedtf.pipelines.planning.pool import FILE_KEY, Pool
 from fedtf.pipelines.sources.base import Source
-from fedtf.pipelines.sources.dialect import may_be_number
+from fedtf.pipelines.sources.numbers import may_be_number
 from fedtf.pipelines.sources.table import inexact
 from fedtf.pipelines.steps.scan import BlockId, Scanned, narrowest, read_staged
 from fedtf.records.schema import SPLITS, Schema

@@ -97,8 +97,26 @@ def test_a_rare_character_is_not_taken_for_another_encoding(convert, file, name,
 def test_a_repeated_header_is_no_row_unless_it_is_only_numbers(convert, file):
     found = stored(convert("csv", source=file("t.csv", "0,label\n1,yes\n0,label\n0,no\n")))
     assert (found.schema.class_names, found.x.tolist()) == (("no", "yes"), [[1], [0]])
-    numbers = file("n.csv", "0,1,2\n0,1,2\n,,\n5,6,1\n")
-    assert stored(convert("csv", source=numbers, label="2")).x.tolist() == [[0, 1], [5, 6]]
+    numbers = file("n.csv", "0,1,2\n0,1,2\n,,\n5.5,6,1\n")
+    assert stored(convert("csv", source=numbers, label="2")).x.tolist() == [[0, 1], [5.5, 6]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["0,1,2\n" + "0,2,1\n1,1,2\n2,0,0\n" * 8, "2019,2020,2021\n" + "1.5,2.5,0\n0.5,1,1\n" * 10],
+    ids=["a row like pandas's header", "a header of years"],
+)
+def test_numbers_that_may_be_a_header_or_a_row_are_an_error(convert, file, text):
+    with pytest.raises(FedtfError, match="line 1: these numbers may be a header or a row"):
+        convert("csv", source=file("t.csv", text), label="-1")
+    named = file("named.csv", "a,b,label\n" + text)
+    assert len(stored(convert("csv", source=named, task="regression")).y) == text.count("\n")
+
+
+def test_rows_that_all_count_up_are_rows(convert, file):
+    text = "".join(f"{n},{n + 1},{n + 2}\n" for n in range(1, 40))
+    found = stored(convert("csv", source=file("t.csv", text), label="2", task="regression"))
+    assert len(found.y) == 39
 
 
 @pytest.mark.parametrize(
