@@ -38,6 +38,10 @@ class _File:
         at = self.position(name)
         return [row[at] for row in self._rows if row[at] not in MISSING_NUMBER]
 
+    def has_only_separators_last(self) -> bool:
+        """In a file with no header, where nothing else tells such a margin from a column."""
+        return self.head.header is None and not any(row[-1] for row in self._rows)
+
     @cached_property
     def _rows(self) -> list[list[str]]:
         return self.head.sample(self.text)[:2000]
@@ -55,17 +59,18 @@ def csv(request: Request) -> Source:
     if values.label is None and lookup("label", names) is None:
         raise FedtfError(f"{first.name}: name the label with --label: {', '.join(names[:40])}.")
 
-    def named(given: str) -> str:
-        return names[find(given, names, f"column of {first.name}:")]
+    def named(given: str, among: list[str] = names) -> str:
+        return among[find(given, among, f"column of {first.name}:")]
 
-    label = named(values.label or "label")
+    margin = names[-1:] if all(file.has_only_separators_last() for file in files) else []
+    label = named(values.label or "label", names[: len(names) - len(margin)])
     owners = {given: named(given) for given in request.owner_columns}
     # Columns that the first file lacks can only be dropped.
     distinct = dict.fromkeys(name for file in files for name in file.names)
     spare = [name for name in distinct if first.place_of(name) is None]
     dropped = {
         name
-        for given in values.drop
+        for given in (*values.drop, *margin)
         for name in [own for own in spare if plain(own) == plain(given)] or [named(given)]
     }
     categorical = set(map(named, values.categorical))
@@ -90,6 +95,7 @@ def csv(request: Request) -> Source:
             features=tuple(map(cell, features)),
             label=cell(label),
             keys={given: cell(name) for given, name in owners.items()},
+            margin=tuple(Cell(file.position(name), name, True) for name in margin),
             fold_case=values.letter_case == "fold",
             may_round=values.dtype is not None,
             header=file.head.telling_header,

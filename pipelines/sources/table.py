@@ -43,6 +43,8 @@ class Table:
     features: tuple[Cell, ...]
     label: Cell
     keys: dict[str, Cell]
+    # A last column that was taken for the separator after each row, and so must stay empty.
+    margin: tuple[Cell, ...] = ()
     fold_case: bool = False
     may_round: bool = False
     # A row like this is no data: joining files repeats their header.
@@ -58,7 +60,7 @@ class Table:
             return False
 
     def parse(self, *chunks: Chunk) -> Iterator[Block]:
-        cells = [*self.features, self.label, *self.keys.values()]
+        cells = [*self.features, self.label, *self.keys.values(), *self.margin]
         tables = [self._read(chunk, cells) for chunk in chunks]
         counts, table = [own.num_rows for own in tables], pa.concat_tables(tables)
         if not table.num_rows:
@@ -76,6 +78,12 @@ class Table:
             coded = self._coded(array)
             return _chosen(coded, cell, place) if cell.choices else coded
 
+        for cell in self.margin:
+            for row in np.flatnonzero(~gaps(column(cell)))[:1]:
+                raise FedtfError(
+                    f"{place(row)}: the last column has a value, and is empty in the first rows. "
+                    "If it is a column, add a header that names it."
+                )
         arrays, categories = table.columns[: len(self.features)], {}
         for index, cell in enumerate(self.features):
             if cell.is_text:

@@ -113,6 +113,18 @@ def test_numbers_that_may_be_a_header_or_a_row_are_an_error(convert, file, text)
     assert len(stored(convert("csv", source=named, task="regression")).y) == text.count("\n")
 
 
+@pytest.mark.parametrize("options", [{"label": "2"}, {"label": "-1"}, {"label": "2", "drop": "3"}])
+def test_without_a_header_a_separator_may_end_each_row(convert, file, options):
+    found = stored(convert("csv", source=file("t.csv", "5,2,cat,\n3,4,dog,\n"), **options))
+    assert (found.x.tolist(), found.schema.class_names) == ([[5, 2], [3, 4]], ("cat", "dog"))
+
+
+def test_labels_that_begin_late_are_not_taken_for_a_margin(convert, file):
+    source = file("t.csv", "5,2,\n" * 3000 + "3,4,dog\n")
+    with pytest.raises(FedtfError, match="line 3,001: the last column has a value"):
+        convert("csv", source=source, label="-1")
+
+
 def test_rows_that_all_count_up_are_rows(convert, file):
     text = "".join(f"{n},{n + 1},{n + 2}\n" for n in range(1, 40))
     found = stored(convert("csv", source=file("t.csv", text), label="2", task="regression"))
