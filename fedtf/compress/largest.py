@@ -108,7 +108,9 @@ def _largest_by_bisection(rows: tf.Tensor, k: Any) -> tf.Tensor:
     if is_under_xla():
         indices, _ = flagged(lambda start, end: flags[:, start:end], size, count * k)
     else:
-        places = tf.reshape(tf.where(tf.reshape(flags, [-1])), [count, k])
+        # The slice fixes the size, for XLA, should it compile a graph that was traced outside it.
+        places = tf.slice(tf.where(tf.reshape(flags, [-1])), [0, 0], [count * k, 1])
+        places = tf.reshape(places, [count, k])
         starts = tf.cast(tf.range(count), tf.int64) * tf.cast(size, tf.int64)
         indices = tf.cast(places - starts[:, None], tf.int32)
     return tf.reshape(indices, [*leading, k])

@@ -344,6 +344,13 @@ def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel(fraction, rows):
         np.testing.assert_array_equal(np.nonzero(top(x))[1], expected.ravel())
 
 
+def test_xla_takes_a_graph_of_unknown_size_that_was_traced_outside_it():
+    x = normal(1000)
+    graph = tf.function(lambda x: TopK(k=10)(x), input_signature=[tf.TensorSpec([None])])
+    expected = graph(x)
+    np.testing.assert_array_equal(tf.function(lambda x: graph(x), jit_compile=True)(x), expected)
+
+
 def test_equal_compressors_share_what_was_compiled():
     x = long_rows("normal", 140_000)[0]
     TopK(fraction=0.01)(x)
