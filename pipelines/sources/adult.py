@@ -60,7 +60,7 @@ def part(split: str, file: SourceFile) -> Part:
     text = TextFile.open(file)
     head = read_head(text, label="-1", decimal="point")
     wanted = {**_CHOICES, "income": _INCOMES}
-    sample = head.sample(text)
+    sample = list(head.sample(text))
     used = [at for at in range(head.width) if not sample or any(row[at] for row in sample)]
     if len(used) not in (len(wanted), len(wanted) + 1) and head.width != len(wanted):
         raise FedtfError(

@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Hashable
-from functools import cache, cached_property, partial
+from functools import cached_property
+from itertools import islice
 
 from fedtf.errors import FedtfError
-from fedtf.pipelines.columns import find, lookup, numbered, plain
+from fedtf.pipelines.columns import find, is_position, lookup, numbered, plain
 from fedtf.pipelines.sources.base import Request, Source
 from fedtf.pipelines.sources.dialect import Head, read_head
 from fedtf.pipelines.sources.short_files import Text, parts_of
@@ -20,8 +21,11 @@ from fedtf.terminal import count_of
 class _File:
     def __init__(self, split: str, text: TextFile, head: Head) -> None:
         self.split, self.text, self.head, self.name = split, text, head, text.file.name
-        self.names, self.unnamed = _column_names(text, head)
+        self.names, blank = _column_names(text, head)
         self._positions = numbered(self.names)
+        # Columns that come from how the file was saved: empty ones, and an index.
+        self.margins = {name for name in blank if self.is_empty(name)}
+        self.unnamed = self.margins | (blank & {self.names[0]})
 
     def place_of(self, name: str) -> int | None:
         return self._positions[name] if name in self._positions else lookup(name, self.names)
@@ -38,13 +42,31 @@ class _File:
         at = self.position(name)
         return [row[at] for row in self._rows if row[at] not in MISSING_NUMBER]
 
-    def has_only_separators_last(self) -> bool:
-        """In a file with no header, where nothing else tells such a margin from a column."""
-        return self.head.header is None and not any(row[-1] for row in self._rows)
+    def is_empty(self, name: str) -> bool:
+        at = self.position(name)
+        return not any(row[at] for row in self.head.sample(self.text))
+
+    def named(self, given: str, may_be_empty: bool = False) -> str:
+        """A column's name, for a name or a position as the user gave it."""
+        name = self.names[find(given, self.names, f"column of {self.name}:")]
+        shown = [other for other in self.names if other not in self.unnamed]
+        if (
+            given in self.names
+            or not is_position(given)
+            or not -len(shown) <= int(given) < len(shown)
+        ):
+            return name
+        other = shown[int(given)]
+        if other != name and (may_be_empty or name not in self.margins):
+            raise FedtfError(
+                f"{self.name} has a column with no heading, so the position {given} may mean "
+                f"{name!r} or {other!r}. Give the name."
+            )
+        return other
 
     @cached_property
     def _rows(self) -> list[list[str]]:
-        return self.head.sample(self.text)[:2000]
+        return list(islice(self.head.sample(self.text), 2000))
 
 
 def csv(request: Request) -> Source:
@@ -55,23 +77,21 @@ def csv(request: Request) -> Source:
         head = files[-1].head.of_another(text, values.decimal) if files else None
         head = head or read_head(text, values.label or "label", values.decimal)
         files.append(_File(split, text, head))
-    first, names = files[0], files[0].names
+    _mark_empty_ends([file for file in files if file.head.header is None])
+    first, names, named = files[0], files[0].names, files[0].named
     if values.label is None and lookup("label", names) is None:
         raise FedtfError(f"{first.name}: name the label with --label: {', '.join(names[:40])}.")
 
-    def named(given: str, among: list[str] = names) -> str:
-        return among[find(given, among, f"column of {first.name}:")]
-
-    margin = names[-1:] if all(file.has_only_separators_last() for file in files) else []
-    label = named(values.label or "label", names[: len(names) - len(margin)])
+    label = named(values.label or "label")
     owners = {given: named(given) for given in request.owner_columns}
     # Columns that the first file lacks can only be dropped.
     distinct = dict.fromkeys(name for file in files for name in file.names)
     spare = [name for name in distinct if first.place_of(name) is None]
     dropped = {
         name
-        for given in (*values.drop, *margin)
-        for name in [own for own in spare if plain(own) == plain(given)] or [named(given)]
+        for given in values.drop
+        for name in [own for own in spare if plain(own) == plain(given)]
+        or [named(given, may_be_empty=True)]
     }
     categorical = set(map(named, values.categorical))
     if label in dropped or label in owners.values():
@@ -80,6 +100,7 @@ def csv(request: Request) -> Source:
     features = [name for name in names if name not in unused]
     if not features:
         raise FedtfError(f"{first.name} has no column left to use as a feature.")
+    chosen = {label, *features, *owners.values(), *dropped}
     texts = {*categorical, *owners.values()}
     texts |= {name for name in (*features, label) if name not in texts and _is_text(name, files)}
 
@@ -89,13 +110,16 @@ def csv(request: Request) -> Source:
 
         for name in sorted(set(file.names) - file.unnamed - dropped):
             first.position(name)
+        margins = file.margins | (first.margins & set(file.names) - file.unnamed)
         return Table(
             dialect=file.head.dialect,
             width=file.head.width,
             features=tuple(map(cell, features)),
             label=cell(label),
             keys={given: cell(name) for given, name in owners.items()},
-            margin=tuple(Cell(file.position(name), name, True) for name in margin),
+            margins=tuple(
+                Cell(file.position(name), name, True) for name in sorted(margins - chosen)
+            ),
             fold_case=values.letter_case == "fold",
             may_round=values.dtype is not None,
             header=file.head.telling_header,
@@ -105,7 +129,8 @@ def csv(request: Request) -> Source:
     alike: dict[Hashable, Table] = {}
 
     def with_table(file: _File) -> Text:
-        kind = file.head.dialect, file.head.telling_header, *file.names, frozenset(file.unnamed)
+        kind = file.head.dialect, file.head.telling_header, *file.names
+        kind += frozenset(file.unnamed), frozenset(file.margins)
         if kind not in alike:
             alike[kind] = table(file)
         return Text(file.split, alike[kind], file.text, file.head.skip_lines)
@@ -125,6 +150,16 @@ def csv(request: Request) -> Source:
     )
 
 
+def _mark_empty_ends(headless: list[_File]) -> None:
+    """With no header, only all files together tell separators after each row from a column."""
+    for name in reversed(headless[0].names[1:] if headless else []):
+        if not all(name in file.names and file.is_empty(name) for file in headless):
+            break
+        for file in headless:
+            file.margins.add(name)
+            file.unnamed.add(name)
+
+
 def _is_text(name: str, files: list[_File]) -> bool:
     """Asks the first file that has any value in the column."""
     for file in files:
@@ -134,24 +169,23 @@ def _is_text(name: str, files: list[_File]) -> bool:
 
 
 def _column_names(text: TextFile, head: Head) -> tuple[list[str], set[str]]:
-    """Each column's name, and the columns that are only an index or an empty margin."""
+    """Each column's name, and the names that stand for a blank heading."""
     if head.header is None:
         return list(map(str, range(head.width))), set()
-    header, sample = list(head.header), cache(partial(head.sample, text))
+    header = list(head.header)
     while len(header) > head.width and not header[-1]:
         header.pop()
     if len(header) == head.width - 1:
         # Either each row ends in a separator, or R has written row names under no heading.
-        header.insert(0 if any(row[-1] for row in sample()) else len(header), "")
+        header.insert(0 if any(row[-1] for row in head.sample(text)) else len(header), "")
     if len(header) != head.width:
         raise FedtfError(
             f"{text.file}, line {head.skip_lines}: the header has {len(header)} fields, and the "
             f"rows have {head.width}."
         )
     blank = [at for at, name in enumerate(header) if re.fullmatch(r"(Unnamed: \d+)?", name)]
-    unnamed = {at for at in blank if at == 0 or not any(row[at] for row in sample())}
     names = [name or f"column {at}" for at, name in enumerate(header)]
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise FedtfError(f"{text.file} has {count} columns named {name!r}. Rename them.")
-    return names, {names[at] for at in unnamed}
+    return names, {names[at] for at in blank}

@@ -66,11 +66,8 @@ class Head:
     title_rows: int
     top: str  # the text of those lines
 
-    def sample(self, text: TextFile) -> list[list[str]]:
+    def sample(self, text: TextFile) -> Iterator[list[str]]:
         """The first rows of data."""
-        return list(self._data_rows(text))
-
-    def _data_rows(self, text: TextFile) -> Iterator[list[str]]:
         for line, cells in _first_rows(text, self.dialect, self.width):
             if line >= self.skip_lines and len(cells) == self.width:
                 yield cells
@@ -83,7 +80,7 @@ class Head:
         if len(first) != self.width or not headers.has_numbers(first):
             return None
         separator = self.dialect.separator
-        mark = _decimal_mark(text, separator, self._data_rows(text), decimal)
+        mark = _decimal_mark(text, separator, self.sample(text), decimal)
         return replace(self, dialect=Dialect(separator, mark))
 
     @property
@@ -119,12 +116,13 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
     below = [cells for _, cells in rows[first + 1 :] if len(cells) == width]
     if separator == " " and top[0] == "#" and len(top) > width:
         top = top[1:]  # As np.savetxt writes a header.
-    if is_position(label) and headers.may_be_numbered_header(top, below):
+    is_named = not is_position(label) or headers.names_label(label, top, width)
+    if not is_named and headers.may_be_numbered_header(top, below):
         raise FedtfError(
             f"{text.file}, line {last + 1}: these numbers may be a header or a row. If they are a "
-            "header, give the label's column a word for a name. Otherwise add a header of words."
+            "header, give --label as a word or a year in it. Otherwise add a header of words."
         )
-    has_header = not is_position(label) or is_underlined or headers.looks_like_header(top, below)
+    has_header = is_named or is_underlined or headers.looks_like_header(top, below)
     if has_header:
         if headers.starts_with_a_header(below) and below[0] != top:
             raise FedtfError(

@@ -10,13 +10,15 @@ from fedtf.records.missing import MISSING_NUMBER
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)", re.I)
 _WHOLE = re.compile(r"-?[0-9]{1,18}")
+_YEAR = re.compile(r"(19|20)[0-9]{2}")
 _UNDERLINE = re.compile(r":?-+:?|=+")
 _TELLING_ROWS = 20
 
 
 def names_label(label: str, cells: list[str], width: int) -> bool:
     is_wide = len(cells) >= max(width - 1, 2)
-    return is_wide and not is_position(label) and lookup(label, cells) is not None
+    is_name = not is_position(label) or (_YEAR.fullmatch(label) and int(label) > width)
+    return bool(is_wide and is_name) and lookup(label, cells) is not None
 
 
 def first_row(rows: list[list[str]], width: int, label: str) -> int:
@@ -68,8 +70,22 @@ def _in_range(top: list[str], below: list[list[str]]) -> Iterator[bool]:
         yield len(whole) == len(known) > 0 and min(whole) <= int(cell) <= max(whole)
 
 
+def _has_years_for_names(top: list[str], below: list[list[str]]) -> bool:
+    """Its only numbers are years, above columns that are mostly something else."""
+    words = ["" if _YEAR.fullmatch(cell) else cell for cell in top]
+    under = [
+        [other for other in column if other]
+        for cell, *column in zip(top, *below)
+        if _YEAR.fullmatch(cell)
+    ]
+    are_alone = all(2 * len(list(filter(_YEAR.fullmatch, own))) < len(own) for own in under)
+    return bool(under) and are_alone and looks_like_header(words, below)
+
+
 def may_be_numbered_header(top: list[str], below: list[list[str]]) -> bool:
     """Such as `0,1,2` where it would suit the columns, or years where they would not."""
+    if _has_years_for_names(top, below):
+        return True
     if not _rises_evenly(top):
         return False
     if _counts_from_0(top):

@@ -43,8 +43,8 @@ class Table:
     features: tuple[Cell, ...]
     label: Cell
     keys: dict[str, Cell]
-    # A last column that was taken for the separator after each row, and so must stay empty.
-    margin: tuple[Cell, ...] = ()
+    # Columns with no name that are empty at first. They are left out, so they must stay empty.
+    margins: tuple[Cell, ...] = ()
     fold_case: bool = False
     may_round: bool = False
     # A row like this is no data: joining files repeats their header.
@@ -60,7 +60,7 @@ class Table:
             return False
 
     def parse(self, *chunks: Chunk) -> Iterator[Block]:
-        cells = [*self.features, self.label, *self.keys.values(), *self.margin]
+        cells = [*self.features, self.label, *self.keys.values(), *self.margins]
         tables = [self._read(chunk, cells) for chunk in chunks]
         counts, table = [own.num_rows for own in tables], pa.concat_tables(tables)
         if not table.num_rows:
@@ -78,11 +78,11 @@ class Table:
             coded = self._coded(array)
             return _chosen(coded, cell, place) if cell.choices else coded
 
-        for cell in self.margin:
+        for cell in self.margins:
             for row in np.flatnonzero(~gaps(column(cell)))[:1]:
                 raise FedtfError(
-                    f"{place(row)}: the last column has a value, and is empty in the first rows. "
-                    "If it is a column, add a header that names it."
+                    f"{place(row)}: {cell.name!r} has a value, but no heading and none in the "
+                    "first rows. Is a quote missing? If not, give it a heading or --drop it."
                 )
         arrays, categories = table.columns[: len(self.features)], {}
         for index, cell in enumerate(self.features):

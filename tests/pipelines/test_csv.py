@@ -103,8 +103,12 @@ def test_a_repeated_header_is_no_row_unless_it_is_only_numbers(convert, file):
 
 @pytest.mark.parametrize(
     "text",
-    ["0,1,2\n" + "0,2,1\n1,1,2\n2,0,0\n" * 8, "2019,2020,2021\n" + "1.5,2.5,0\n0.5,1,1\n" * 10],
-    ids=["a row like pandas's header", "a header of years"],
+    [
+        "0,1,2\n" + "0,2,1\n1,1,2\n2,0,0\n" * 8,
+        "10,20,30\n" + "1.5,2.5,0\n0.5,1,1\n" * 10,
+        "city,2020,2021\nOslo,2.5,0\nRome,1,1\n",
+    ],
+    ids=["a row like pandas's header", "a header of steps", "a header of a word and years"],
 )
 def test_numbers_that_may_be_a_header_or_a_row_are_an_error(convert, file, text):
     with pytest.raises(FedtfError, match="line 1: these numbers may be a header or a row"):
@@ -113,16 +117,41 @@ def test_numbers_that_may_be_a_header_or_a_row_are_an_error(convert, file, text)
     assert len(stored(convert("csv", source=named, task="regression")).y) == text.count("\n")
 
 
+def test_a_year_names_a_column(convert, file):
+    source = file("t.csv", "city,2020,2021\nOslo,2.5,0\nRome,1,1\n")
+    found = stored(convert("csv", source=source, label="2021"))
+    assert (found.schema.column_names, found.y.tolist()) == (("city", "2020"), [0, 1])
+
+
+@pytest.mark.parametrize("name", ["markdown.txt", "index.csv", "row-names.csv", "trailing.csv"])
+def test_a_position_past_a_column_with_no_heading_is_never_guessed(convert, file, name):
+    source = file(name, VARIANTS[name])
+    assert stored(convert("csv", source=source, label="-1")).schema.class_names == ("no", "yes")
+    doubtful = "-2" if name == "trailing.csv" else "2"
+    with pytest.raises(FedtfError, match=r"may mean '(city' or 'label|label' or 'city)'"):
+        convert("csv", source=source, label=doubtful)
+
+
 @pytest.mark.parametrize("options", [{"label": "2"}, {"label": "-1"}, {"label": "2", "drop": "3"}])
-def test_without_a_header_a_separator_may_end_each_row(convert, file, options):
-    found = stored(convert("csv", source=file("t.csv", "5,2,cat,\n3,4,dog,\n"), **options))
+def test_without_a_header_separators_may_end_each_row(convert, file, options):
+    found = stored(convert("csv", source=file("t.csv", "5,2,cat,,\n3,4,dog,,\n"), **options))
     assert (found.x.tolist(), found.schema.class_names) == ([[5, 2], [3, 4]], ("cat", "dog"))
 
 
 def test_labels_that_begin_late_are_not_taken_for_a_margin(convert, file):
-    source = file("t.csv", "5,2,\n" * 3000 + "3,4,dog\n")
-    with pytest.raises(FedtfError, match="line 3,001: the last column has a value"):
+    source = file("t.csv", "5,2,\n" * 9000 + "3,4,dog\n")
+    with pytest.raises(FedtfError, match="line 9,001: '2' has a value, but no heading"):
         convert("csv", source=source, label="-1")
+
+
+def test_a_cell_too_many_cannot_hide_in_a_margin(convert, file):
+    start, shifted = "dose,label,\n" + "5,1,\n" * 9000, "1,000,1,\n"
+    with pytest.raises(FedtfError, match="line 9,002: 'column 2' has a value"):
+        convert("csv", source=file("t.csv", start + shifted))
+    sources = {"source": file("a.csv", start), "test_source": file("b.csv", start[:12] + "1,0,x\n")}
+    with pytest.raises(FedtfError, match="line 2: 'column 2' has a value"):
+        convert("csv", **sources)
+    assert stored(convert("csv", **sources, drop="column 2"), "test").x.tolist() == [[1]]
 
 
 def test_rows_that_all_count_up_are_rows(convert, file):
