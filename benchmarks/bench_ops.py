@@ -14,14 +14,10 @@ from fedtf.compress.cutoff import kth_largest
 from fedtf.ops.calls import replayed
 from fedtf.ops.fused import compiled
 from harness import compare, race
+from limits import in_graph
 
 field, rng, SEED = fedtf.Field(), np.random.default_rng(0), np.array([1, 2])
 P = field.prime
-
-
-def in_graph(function):
-    # The lambda gives all one signature: `tf.function` takes 0.1 ms to fill in defaults.
-    return tf.function(lambda *given: function(*given), autograph=False)
 
 
 def as_one_op(function):

@@ -9,6 +9,7 @@ from peers import by_hand as hand
 import fedtf
 from fedtf import compress
 from harness import compare
+from limits import in_graph
 
 rng, field, top = np.random.default_rng(0), fedtf.Field(), compress.TopK(fraction=0.01)
 
@@ -31,10 +32,6 @@ CASES = {
     "`TopK`": (top, unseeded(hand.plain_top)),
     "`TopK`'s message": (lambda x, _: top.compress(x).payload, plain_message),
 }
-
-
-def in_graph(function, jit=False):
-    return tf.function(lambda x, seed: function(x, seed), jit_compile=jit, autograph=False)
 
 
 def vectorized(function):

@@ -15,6 +15,11 @@ from fedtf.ops.folds import row_sums, sliced
 fused = functools.partial(tf.function, jit_compile=True, autograph=False)
 
 
+def in_graph(function, jit=None):
+    # The lambda gives all one signature: `tf.function` takes 0.1 ms to fill in defaults.
+    return tf.function(lambda *given: function(*given), jit_compile=jit, autograph=False)
+
+
 def _read(x):
     """Folded before it is reduced, since XLA's own reduction is slower than memory."""
     flat = tf.reshape(x, [-1])

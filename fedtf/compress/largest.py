@@ -11,10 +11,10 @@ from fedtf.compress.compaction import flagged
 from fedtf.compress.cutoff import Cutoff, cutoff_of, magnitudes_of, values_of
 from fedtf.compress.selection import selected
 from fedtf.ops.calls import is_under_xla, specs_of, traced
+from fedtf.ops.folds import LONG
 from fedtf.ops.fused import fused, is_vectorised
 from fedtf.ops.shapes import dimensions, trimmed
 
-_LONG_ROW = 2**17
 # Bisection pays if more than one in so many is kept, of rows that are at least this long.
 _RARE, _LEAST_BISECTED = 256, 128
 # Where only the cutoff is needed, it also beats a sample of rows that fit in the cache, and of
@@ -37,7 +37,7 @@ def largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:
         return _largest_by_bisection(rows, k)
     if rows.shape.is_fully_defined() or is_under_xla():
         return selected(rows, k)
-    is_long = (tf.size(rows, tf.int64) >= _LONG_ROW) & (size >= _LEAST_BISECTED)
+    is_long = (tf.size(rows, tf.int64) >= LONG) & (size >= _LEAST_BISECTED)
     return tf.cond(is_long, lambda: _largest_by_bisection(rows, k), lambda: selected(rows, k))
 
 
@@ -56,7 +56,7 @@ def _is_rare(k: int, size: int) -> bool:
 def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
     """This shortcut's shapes depend on the values, which XLA forbids."""
     size = rows.shape[-1]
-    return size is not None and size >= max(_LONG_ROW, 4 * k) and not is_under_xla()
+    return size is not None and size >= max(LONG, 4 * k) and not is_under_xla()
 
 
 def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
@@ -65,8 +65,8 @@ def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
     if not total or size < _LEAST_BISECTED:
         return False
     if is_under_xla():
-        return total >= _LONG_ROW or k > _LARGEST_HEAP
-    return total >= _LONG_ROW and not _is_rare(k, size)
+        return total >= LONG or k > _LARGEST_HEAP
+    return total >= LONG and not _is_rare(k, size)
 
 
 def only_largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:

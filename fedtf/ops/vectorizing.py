@@ -14,9 +14,10 @@ _LEAST_LOOPED = 2**13
 def called_whole(kernel: Any, tensors: Sequence[tf.Tensor]) -> Any:
     """`kernel(*tensors)`, for a concrete function."""
     result = kernel(*tensors)
-    outputs = _in_a_graph(result)
+    if tf.executing_eagerly() or not (outputs := _in_a_graph(result)):
+        return result
     sizes = [tensor.shape.num_elements() for tensor in (*tensors, *outputs)]
-    if outputs and (None in sizes or max(sizes) >= _LEAST_LOOPED):
+    if None in sizes or max(sizes) >= _LEAST_LOOPED:
         outputs[0].op.pfor_converter = partial(_in_a_loop, kernel, len(tensors), len(outputs))
     return result
 
