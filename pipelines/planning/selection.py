@@ -8,7 +8,8 @@ from numpy.random import Generator
 from fedtf.errors import FedtfError
 from fedtf.pipelines import columns
 from fedtf.pipelines.options import Selection, flag
-from fedtf.pipelines.partitioners.base import equal_sizes, ranks, scattered, sorted_at_random
+from fedtf.pipelines.partitioners.base import equal_sizes, ranks, scattered
+from fedtf.pipelines.planning import holdouts
 from fedtf.pipelines.planning.pool import Pool
 from fedtf.records.schema import SPLITS
 
@@ -108,7 +109,6 @@ def _hold_out(
     groups: columns.Coded | None,
     rng: Generator,
 ) -> None:
-    """Takes the same share of each owner's rows and, without groups, of each class."""
     name, rows = SPLITS[target], np.flatnonzero(split == TRAIN)
     if name in pool.data_rows:
         raise FedtfError(f"The source has a {name} split of its own, so leave out --{name}.")
@@ -116,24 +116,12 @@ def _hold_out(
         raise FedtfError(f"--{name} asks for {count:,} of {len(rows):,} rows, leaving no training.")
     strata = np.zeros(len(rows), np.int32) if owners is None else owners[rows]
     if groups is None:
-        by_label = sorted_at_random(pool.labels[rows], rng)
-        order = by_label[np.argsort(strata[by_label], kind="stable")]
-        # Evenly spaced in that order, so that every run of it gives its share, to within a row.
-        picks = (np.arange(count) * len(rows) + rng.integers(len(rows))) // count
-        split[rows[order[picks]]] = target
-        return
-    _, first, group_of, sizes = np.unique(
-        groups.codes[rows], return_index=True, return_inverse=True, return_counts=True
-    )
-    if len(sizes) < 2:
+        held = holdouts.rows_in_proportion(pool.labels[rows], strata, count, rng)
+    elif np.ptp(groups.codes[rows]):
+        held = holdouts.whole_groups(groups.codes[rows], strata, count, rng)
+    else:
         raise FedtfError(f"--{name} cannot be held out: all training rows are of one group.")
-    strata = strata[first]
-    order = sorted_at_random(strata, rng)
-    # How far down its owner's shuffled groups each one lies. The topmost of all are taken.
-    depth = scattered(order, ranks(strata[order])) + rng.random(len(sizes))
-    order = np.argsort(depth / np.bincount(strata)[strata])
-    enough = np.abs(np.cumsum(sizes[order])[:-1] - count).argmin() + 1
-    split[rows[np.isin(group_of, order[:enough])]] = target
+    split[rows[held]] = target
 
 
 def _check_groups_apart(groups: columns.Coded, split: np.ndarray) -> None:

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fedtf import FedtfError
+from fedtf.pipelines.partitioners.owners import ByFile
+from fedtf.pipelines.planning.holdouts import rows_in_proportion
 from fedtf.pipelines.sources import CIFAR10_PAIRS
 from support import stored
 
@@ -51,6 +55,29 @@ def test_holdouts_are_stratified_disjoint_and_drawn_before_limits(convert):
         [3] * 3,
     ]
     assert max(stored(convert(ARRAYS, limit=20)).rows) > 100
+
+
+@pytest.mark.parametrize("size", [1, 2, 10, 20])
+def test_owners_of_one_size_do_not_all_hold_out_the_same_class(convert, size):
+    owners = ByFile(np.arange(200) // size)
+    out = convert(
+        {"train": (X, np.arange(200) % 2)}, test=0.5 if size < 10 else 0.1, partition=owners
+    )
+    zeros, ones = np.bincount(stored(out, "test").y, minlength=2)
+    assert abs(zeros - ones) <= 4
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6)), min_size=2), st.data())
+def test_each_owner_holds_out_its_share_and_that_of_each_class(rows, data):
+    labels, owners = np.array(rows).T
+    count, seed = data.draw(st.integers(1, len(rows) - 1)), data.draw(st.integers(0, 99))
+    held = rows_in_proportion(labels, owners, count, np.random.default_rng(seed))
+    assert len(set(held)) == len(held) == count
+    for owner in set(owners):
+        own, given_up = labels[owners == owner], labels[held][owners[held] == owner]
+        assert abs(len(given_up) - len(own) * count / len(rows)) < 1
+        due = np.bincount(own, minlength=4) * len(given_up) / len(own)
+        assert (abs(np.bincount(given_up, minlength=4) - due) < 1).all()
 
 
 def test_saved_rows_are_selected_exactly(convert, tmp_path):

@@ -1,0 +1,49 @@
+"""Draws the rows to hold out, so that each owner and class gives its share."""
+
+import numpy as np
+from numpy.random import Generator
+
+from fedtf.pipelines.partitioners.base import (
+    apportion,
+    ranks,
+    runs,
+    scattered,
+    sorted_at_random,
+    stable_order,
+)
+
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+def rows_in_proportion(
+    labels: np.ndarray, owners: np.ndarray, count: int, rng: Generator
+) -> np.ndarray:
+    """`count` rows: of each owner its share, and of its classes theirs, to within a row."""
+    by_label = sorted_at_random(labels, rng)
+    order = by_label[stable_order(owners[by_label])]
+    start = (rng.integers(len(labels)) + 0.5) / len(labels)
+
+    sizes = np.bincount(owners)
+    # Like owners stand together, so that they make up for each other's rounding.
+    line = sorted_at_random(np.bincount(owners, labels) / np.maximum(sizes, 1), rng)
+    quotas = apportion(sizes[line], count, rng)
+    line, quotas = line[quotas > 0], quotas[quotas > 0]
+    # Picks are evenly spaced. If owners of one size began alike, all would give the same class.
+    offsets = ((start + _GOLDEN_RATIO * np.arange(len(line))) % 1 * sizes[line]).astype(np.int64)
+    turns = runs(quotas)
+    within = (ranks(turns) * sizes[line][turns] + offsets[turns]) // quotas[turns]
+    return order[(np.cumsum(sizes) - sizes)[line][turns] + within]
+
+
+def whole_groups(groups: np.ndarray, owners: np.ndarray, count: int, rng: Generator) -> np.ndarray:
+    """Flags about `count` rows, from a like share of each owner's groups."""
+    _, first, group_of, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    owners = owners[first]
+    order = sorted_at_random(owners, rng)
+    # How far down its owner's shuffled groups each one lies. The topmost of all are taken.
+    depth = scattered(order, ranks(owners[order])) + rng.random(len(sizes))
+    order = np.argsort(depth / np.bincount(owners)[owners])
+    enough = np.abs(np.cumsum(sizes[order])[:-1] - count).argmin() + 1
+    return np.isin(group_of, order[:enough])
