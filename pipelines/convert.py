@@ -121,7 +121,7 @@ def convert(
             )
         )
         with runner.exchange_folder(build.scratch) as scratch:
-            scanner = Scanner(opened, values, recipe.key_columns, scratch)
+            scanner = Scanner(opened, values, recipe.key_columns, recipe.owner_columns, scratch)
             reading = Reading(scanner=scanner, files=files.used)
             # TFDS takes only such names.
             stored_name = re.sub(r"[^a-z0-9]+", "_", name.removeprefix("tfds:").lower()).strip("_")

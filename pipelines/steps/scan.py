@@ -57,6 +57,7 @@ class Scanner:
     source: Source
     values: Values
     key_columns: tuple[str, ...]
+    owner_columns: tuple[str, ...]  # Those of them that name a client or a group.
     scratch: Path
 
     def scan(self, part: int, piece: int) -> Iterator[Scanned]:
@@ -166,7 +167,7 @@ class Scanner:
         """Returns the rows to keep, or None for all, and how many values are left to fill."""
         policy = self.values.missing or self.source.missing
         gaps = {"the label": columns.gaps(labels)}
-        owners = {n: k for n, k in keys.items() if n in block.keys or isinstance(k, Coded)}
+        owners = {n: k for n, k in keys.items() if n in self.owner_columns or isinstance(k, Coded)}
         gaps |= {f"column {name!r}": columns.gaps(key) for name, key in owners.items()}
         unfillable, to_fill = {name for name, gap in gaps.items() if gap.any()}, 0
         if values.dtype.kind == "f" and not np.isfinite(values).all():

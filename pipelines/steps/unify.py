@@ -44,8 +44,15 @@ def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
         key: _joined(f"Column {key!r}", [b.keys[key] for b in blocks]) for key in blocks[0].keys
     }
     for name, key in keys.items():
-        if isinstance(key, Coded) and name != FILE_KEY:
+        if name == FILE_KEY:
+            continue
+        if isinstance(key, Coded):
             _check_names(f"Column {name!r}", key.names, source, values)
+        if (indexes := _indexes(blocks)) and not (name.isdecimal() and int(name) in indexes):
+            raise FedtfError(
+                f"There is no column {name!r}. Give a LIBSVM index, from {indexes[0]} to "
+                f"{indexes[-1]}."
+            )
     return Pool(
         origin=np.repeat(np.array([SPLITS.index(block.split) for block in blocks], np.int8), sizes),
         rows=np.concatenate(rows),
@@ -102,8 +109,8 @@ def _check_are_no_quantity(labels: np.ndarray, classes: int) -> None:
 
 def schema_of(blocks: Sequence[Scanned], source: Source, values: Values, pool: Pool) -> Schema:
     shape = blocks[0].shape
-    if blocks[0].first_index is not None:
-        shape = (max(b.shape[0] + (b.first_index or 0) for b in blocks) - _first_index(blocks),)
+    if indexes := _indexes(blocks):
+        shape = (len(indexes),)
     elif other := next((block for block in blocks if block.shape != shape), None):
         raise FedtfError(
             f"Rows have the shape {shape}, but {other.shape} in the {other.split} split."
@@ -128,9 +135,12 @@ def schema_of(blocks: Sequence[Scanned], source: Source, values: Values, pool: P
     return Schema(**{**known, "dtype": values.dtype or known.get("dtype", dtype.name)})
 
 
-def _first_index(blocks: Sequence[Scanned]) -> int:
-    """Sparse rows count from 1, unless any of them has an index 0."""
-    return min(block.first_index or 0 for block in blocks)
+def _indexes(blocks: Sequence[Scanned]) -> range:
+    """Of the columns, if rows are sparse. They count from 1, unless any row has an index 0."""
+    spans = [
+        (b.first_index, b.first_index + b.shape[0]) for b in blocks if b.first_index is not None
+    ]
+    return range(min(spans)[0], max(end for _, end in spans)) if spans else range(0)
 
 
 def _categories(
@@ -218,7 +228,7 @@ def filled(values: np.ndarray, schema: Schema) -> np.ndarray:
 
 def staged_blocks(blocks: Sequence[Scanned], schema: Schema) -> list[Staged]:
     within = [columns.numbered(names) for names in schema.categories or ()]
-    first = _first_index(blocks)
+    first = _indexes(blocks).start
     return [
         Staged(
             block.id,

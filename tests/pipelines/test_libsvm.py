@@ -98,3 +98,12 @@ def test_a9a_and_epsilon_are_what_scikit_learn_reads(convert, real):
         for split, x, y in zip(("train", "test"), expected[::2], expected[1::2]):
             np.testing.assert_array_equal(stored(out, split).x, x.toarray())
             np.testing.assert_array_equal(stored(out, split).y, y > 0)
+
+
+@pytest.mark.parametrize("column", ["0", "4", "-1"])
+def test_a_partition_needs_an_index_that_the_source_has(convert, file, column):
+    source = file("t.txt", "0 1:1 3:5\n1 2:1\n")
+    with pytest.raises(FedtfError, match="Give a LIBSVM index, from 1 to 3"):
+        convert("libsvm", source=source, partition=f"feature:column={column}", clients=2)
+    found = stored(convert("libsvm", source=source, partition="feature:column=3", clients=2))
+    assert found.clients.tolist() == [1, 0]
