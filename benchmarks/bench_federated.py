@@ -1,5 +1,6 @@
 """Rounds, devices, many clients, and data larger than memory."""
 
+import math
 import os
 from pathlib import Path
 
@@ -25,31 +26,54 @@ from stock import AUTO, Stock, taking
 cpus = [tf.config.LogicalDeviceConfiguration()] * 4
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], cpus)
 folder, unit = scratch(), fedtf.Parser(normalize="unit")
-
-
-def mnist(clients):
-    path = fedtf.convert("mnist", folder / str(clients), source=source("mnist"), clients=clients)
-    return fedtf.load(path, parser=unit), Stock(
-        path, lambda values: tf.cast(values, tf.float32) / 255
-    )
-
-
-data, stock = mnist(100)
-ours, work = taking(100, data.rounds(10, 10, seed=0)), "a round of 10 MNIST clients"
-# Each client's whole epoch is one element, which is the stock pipeline's best case.
-forms = [stock.streams(600, [file], 600) for file in stock.files]
 rng = np.random.default_rng(0)
 
 
-def stock_rounds(name):
-    clients = [iter(form[name]) for form in forms]
-    list(map(next, clients))
-    return lambda: [
-        next(clients[n])[1] for _ in range(100) for n in rng.choice(100, 10, replace=False)
-    ]
+def loaded(name, clients, partition="iid"):
+    out = folder / f"{name}-{clients}-{partition}"
+    path = fedtf.convert(name, out, source=source(name), clients=clients, partition=partition)
+    stock = Stock(path, lambda values: tf.cast(values, tf.float32) / 255)
+    return fedtf.load(path, parser=unit), stock
 
 
-compare(work, ours, {name: stock_rounds(name) for name in forms[0]}, target=3, per=100, repeats=3)
+def stock_rounds(stock, rounds):
+    """Each client's whole epoch is one element, with no padding: the stock pipeline's best case."""
+    forms = [stock.streams(rows, files, rows) for rows, files in stock.clients()]
+
+    def work(name):
+        clients = [iter(form[name]) for form in forms]
+        list(map(next, clients))
+        return lambda: [
+            next(clients[n])[1] for _ in range(rounds) for n in rng.choice(100, 10, replace=False)
+        ]
+
+    return {name: work(name) for name in forms[0]}
+
+
+for name, partition in (
+    ("fashion_mnist", "dirichlet"),
+    ("cifar10", "iid"),
+    ("cifar10", "dirichlet"),
+):
+    data, stock = loaded(name, 100, partition)
+    rounds = data.rounds(10, 10, seed=0)
+    shapes = [cohort.x.shape for cohort in rounds.take(50)]
+    room = np.ones(max(map(math.prod, shapes)), np.float32)
+    compare(
+        f"a round of 10 {name} clients, `{partition}`",
+        taking(50, rounds),
+        stock_rounds(stock, 50),
+        limit=(
+            "filling the padded x",
+            lambda room=room, shapes=shapes: [room[: math.prod(s)].fill(1) for s in shapes],
+        ),
+        per=50,
+        repeats=3,
+    )
+
+data, stock = loaded("mnist", 100)
+ours, work = taking(100, data.rounds(10, 10, seed=0)), "a round of 10 MNIST clients"
+compare(work, ours, stock_rounds(stock, 100), target=3, per=100, repeats=3)
 pixels, labels = tf.zeros([60_000, 784], tf.uint8) + 1, tf.zeros([60_000], tf.int32)
 
 
@@ -68,7 +92,7 @@ def gather_by_hand():
 
 compare(work, ours, {"the limit: one gather by hand": gather_by_hand}, target=0.87, per=100)
 command(
-    PEER_PYTHON, ROOT / "benchmarks/peers/grouper.py", "convert", folder / "100", folder / "grouper"
+    PEER_PYTHON, ROOT / "benchmarks/peers/grouper.py", "convert", stock.folder, folder / "grouper"
 )()
 flower = {"Flower Datasets": peer_at_work("flower.py", "rounds")("100 rounds")}
 compare(work, ours, flower, target=30, limit=("one gather by hand", gather_by_hand), per=100)
@@ -77,12 +101,11 @@ report(
     work,
     seconds,
     "Dataset Grouper",
-    peer_times("grouper.py", "rounds", folder / "100", folder / "grouper")["round"],
+    peer_times("grouper.py", "rounds", stock.folder, folder / "grouper")["round"],
     100,
 )
-forms.clear()
 
-data, stock = mnist(64)
+data, stock = loaded("mnist", 64)
 for devices in (8, 64):
     steps = 4000 // devices
     forms = [

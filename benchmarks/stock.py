@@ -1,5 +1,7 @@
 """Hand-written `tf.data` on the same files, in the forms that are quickest."""
 
+from itertools import pairwise
+
 import tensorflow as tf
 
 from fedtf.records.dataset import StoredDataset
@@ -11,9 +13,15 @@ class Stock:
     def __init__(self, path, finish=None):
         """`finish` maps a batch of stored values to `x`."""
         stored = StoredDataset(path)
-        self.schema, self.rows = stored.schema, stored.split("train").info.rows
-        self.files = [str(stored.folder / file.name) for file in stored.split("train").info.files]
+        self.folder, self._split = stored.folder, stored.split("train")
+        self.schema, self.rows = stored.schema, self._split.info.rows
+        self.files = [str(stored.folder / file.name) for file in self._split.info.files]
         self._finish = finish or (lambda values: tf.cast(values, tf.float32))
+
+    def clients(self):
+        """Each one's number of rows, and its files."""
+        for start, stop in pairwise(self._split.client_starts.tolist()):
+            yield stop - start, [self.files[n] for n in self._split.files_between(start, stop)]
 
     def parse(self, records):
         key = self.schema.values_key

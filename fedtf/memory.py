@@ -8,8 +8,8 @@ import ctypes
 import os
 import platform
 
-_LARGEST_BLOCK = 2**25  # Larger ones are always mapped afresh.
-# A thread's heaps have 64 MiB each. An empty one is kept until the one before has this much room.
+_HEAP = 2**26  # The size of each of a thread's heaps. A larger block is always mapped afresh.
+# An empty heap is kept until the one before has this much room.
 _ROOM = 56 * 2**20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
@@ -19,6 +19,7 @@ def keep_freed_blocks() -> None:
     is_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_BLOCK)
+        for largest in (_HEAP // 2, _HEAP):  # Before 2.35, glibc refuses the second.
+            mallopt(_M_MMAP_THRESHOLD, largest)
         mallopt(_M_TOP_PAD, _ROOM)
-        mallopt(_M_TRIM_THRESHOLD, 4 * _LARGEST_BLOCK)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _HEAP)

@@ -4,6 +4,7 @@ An order is a function of a key and a number (the epoch, window or step), so any
 entered at any point.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,12 +16,14 @@ from fedtf.reader import loading
 from fedtf.reader.cache import Table
 from fedtf.reader.loading import Pieces
 from fedtf.reader.parsing import Parsing, Picked, Scaling
+from fedtf.reader.recycling import Buffers
 from fedtf.reader.tfdata import ENDLESS, flat_map, inline_map, one_ahead, rebatched, with_length
 
 Dataset: TypeAlias = tf.data.Dataset  # noqa: UP040, since its methods are called too.
 
 # Added to a key, for draws that must be independent of the order's.
 _DEALING, _AUGMENTING = 1, 2
+_AHEAD = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,7 @@ class Batching:
     drop_remainder: bool = True
     is_endless: bool = True
     fused: bool = False
+    recycles: bool = False
     reads_ahead: bool = False
     chunk_size: int = 1
     bulk: int = 1  # How many batches are parsed at once, to share the cost of the call.
@@ -66,6 +70,24 @@ def with_rows(
     return flat_map(Dataset.range(1), lambda _: use(loaded(batching, rows)))
 
 
+def taking(batching: Batching, rows: Cached | Pieces) -> Callable[[Table, tf.Tensor], Table]:
+    """`Table.take`, which where it can leaves the values for the parser's kernel to gather."""
+    # XLA compiles for each size of table, so only the shared cache's is given to it.
+    if batching.fused and isinstance(rows, Cached):
+        return lambda table, picks: table.take(picks, Picked(table.values, picks))
+    return Table.take
+
+
+def with_buffers(
+    batching: Batching, ahead: int, use: Callable[[Buffers | None], Dataset]
+) -> Dataset:
+    """Beside the batches that are ahead, a user's loop holds one, and briefly two."""
+    if not batching.recycles:
+        return use(None)
+    row = math.prod(batching.parsing.x_shape), batching.parsing.x_type
+    return flat_map(Dataset.range(1), lambda _: use(Buffers(ahead + 2, *row)))
+
+
 def loaded(
     batching: Batching, pieces: Pieces, table: Table | None = None, first: Any = 0
 ) -> Cached:
@@ -76,8 +98,7 @@ def loaded(
 
 def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, at: Progress) -> Any:
     """A view that fits in memory. Only row numbers are shuffled and batched."""
-    # XLA compiles for each size of table, so only the shared cache's is given to it.
-    is_lazy = batching.fused and isinstance(rows, Cached) and not batching.parsing.parser.augment
+    take = taking(batching, rows)
 
     def use(rows: Cached) -> Dataset:
         size = tf.size(rows.positions, tf.int64)
@@ -89,11 +110,7 @@ def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, a
 
         orders = inline_map(Dataset.range(skipped // tf.maximum(size, 1), at.epochs), order)
         picks = rebatched(orders, batching.bulk_rows, batching.has_whole_bulks)
-
-        def take(picks: tf.Tensor) -> Table:
-            return rows.table.take(picks, Picked(rows.table.values, picks) if is_lazy else None)
-
-        return _parsed(batching, picks, take, scaling, at)
+        return _parsed(batching, picks, partial(take, rows.table), scaling, at)
 
     return _batched(batching, with_rows(batching, rows, use), at)
 
@@ -207,15 +224,19 @@ def _parsed(
     scaling: Scaling | None,
     at: Progress,
 ) -> Dataset:
-    def parse(seed: tf.Tensor | None, batch: Any) -> Any:
-        return batching.parsing(
-            rows_of(batch), scaling, seed, batching.bulk_rows if batching.fused else None
-        )
+    def use(buffers: Buffers | None) -> Dataset:
+        def parse(seed: tf.Tensor | None, batch: Any) -> Any:
+            rows = batching.bulk_rows if batching.fused else None
+            return batching.parsing(rows_of(batch), scaling, seed, rows, buffers=buffers)
 
-    if batching.parsing.parser.augment:
-        numbered = batches.enumerate(at.first_step)
-        return inline_map(numbered, lambda step, batch: parse(augmenting_seed(at.key, step), batch))
-    return inline_map(batches, lambda batch: parse(None, batch))
+        if batching.parsing.parser.augment:
+            numbered = batches.enumerate(at.first_step)
+            return inline_map(
+                numbered, lambda step, batch: parse(augmenting_seed(at.key, step), batch)
+            )
+        return inline_map(batches, lambda batch: parse(None, batch))
+
+    return with_buffers(batching, _AHEAD, use)
 
 
 def _batched(batching: Batching, bulks: Dataset, at: Progress) -> Dataset:
@@ -225,5 +246,5 @@ def _batched(batching: Batching, bulks: Dataset, at: Progress) -> Dataset:
     return with_length(batches, at.steps)
 
 
-def ready(dataset: Dataset, at: Progress, ahead: int = 2) -> Dataset:
+def ready(dataset: Dataset, at: Progress, ahead: int = _AHEAD) -> Dataset:
     return with_length(dataset, at.steps).prefetch(ahead)

@@ -15,6 +15,7 @@ from fedtf.quantize.fixed_point import QUICK_LIMIT
 from fedtf.reader.augment import Augment, moved
 from fedtf.reader.cache import Table
 from fedtf.reader.parser import Parser
+from fedtf.reader.recycling import Buffers
 from fedtf.records.schema import Schema
 
 # Below this many values a batch gains nothing from XLA, and compiling takes 50 ms.
@@ -62,8 +63,12 @@ class Parsing:
         return (self.schema.size,) if self.parser.flatten else self.schema.shape
 
     @property
+    def x_type(self) -> tf.DType:
+        return tf.int64 if self.parser.quantize else self.parser.dtype
+
+    @property
     def x_bytes(self) -> int:
-        return math.prod(self.x_shape) * (8 if self.parser.quantize else self.parser.dtype.size)
+        return math.prod(self.x_shape) * self.x_type.size
 
     def is_worth_fusing(self, rows: int) -> bool:
         return rows * math.prod(self.x_shape) >= _FUSED_VALUES
@@ -75,12 +80,13 @@ class Parsing:
         seed: tf.Tensor | None = None,
         fused_rows: Any = None,
         mask: tf.Tensor | None = None,
+        buffers: Buffers | None = None,
     ) -> tuple[Any, ...]:
         """`(x, y)`, and the ids if they are wanted. Where `mask` is false all is zero.
 
         With `fused_rows` XLA does the work, on a batch padded to that many rows.
         """
-        x = self.x(rows.values, rows.clients, scaling, seed, fused_rows, mask)
+        x = self.x(rows.values, rows.clients, scaling, seed, fused_rows, mask, buffers)
         rest = [self._y(rows.labels)]
         if self.parser.ids:
             rest.append({"client": tf.cast(rows.clients, tf.int64), "row": rows.source_rows})
@@ -96,6 +102,7 @@ class Parsing:
         seed: tf.Tensor | None = None,
         fused_rows: Any = None,
         mask: tf.Tensor | None = None,
+        buffers: Buffers | None = None,
     ) -> tf.Tensor:
         shared = {"table": values.table} if isinstance(values, Picked) else {}
         by_row = {"values": values.picks if isinstance(values, Picked) else values}
@@ -104,6 +111,8 @@ class Parsing:
             (shared if scaling.clients is None else by_row).update(self._tiled(scaling, clients))
         if mask is not None:
             by_row["mask"] = mask
+        if buffers:
+            fused_rows = buffers.turn(fused_rows)
         spare = 0 if fused_rows is None else fused_rows - count
         is_padded = tf.is_tensor(spare) or spare > 0
         if is_padded:
@@ -116,10 +125,12 @@ class Parsing:
             rows, shape = count if fused_rows is None else fused_rows, self.schema.shape
             draws = tf.random.stateless_uniform([rows, 4], seed, alg="philox")
             places = run(Augment.places, (self.parser.augment, shape), [draws])
+            if "table" in shared:
+                by_row["values"] = tf.gather(shared.pop("table"), by_row["values"])
             pixels = run(moved, (math.prod(shape[2:]),), [by_row["values"], places])
             by_row["values"] = tf.reshape(pixels, [rows, self.schema.size])
         inputs = by_row | shared
-        x, fits = run(
+        x, fits = (buffers.filled if buffers else run)(
             Parsing._kernel, (self, tuple(inputs), run is compiled), list(inputs.values())
         )
         x = tf.reshape(x[:count] if is_padded else x, [count, *self.x_shape])

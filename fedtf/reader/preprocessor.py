@@ -76,9 +76,8 @@ class Preprocessor(tf.Module):
         else:
             values = self._with_known_codes(self._as_stored(tf.reshape(rows, [-1, schema.size])))
         if schema.fills:
-            values = tf.where(
-                tf.math.is_nan(values), tf.constant(schema.fills, values.dtype), values
-            )
+            fills = self._as_stored(tf.constant(schema.fills, tf.float64))
+            values = tf.where(tf.math.is_nan(values), fills, values)
         finite = tf.reduce_all(tf.math.is_finite(values))
         values = checked(values, finite, "A value is missing or infinite.")
         scaling = Scaling(self._scaling[0], self._scaling[1], None) if self._scaling else None

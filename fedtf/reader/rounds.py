@@ -1,6 +1,7 @@
 """The graph of `Data.rounds`: a cohort's batches, gathered at once."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -10,9 +11,11 @@ from fedtf.reader import orders
 from fedtf.reader.loading import Pieces
 from fedtf.reader.orders import Batching, Cached, Dataset, Progress
 from fedtf.reader.parsing import Scaling
+from fedtf.reader.recycling import Buffers
 from fedtf.reader.tfdata import inline_map
 
 _SHUFFLING = 3
+_AHEAD = 1
 _FEW_ROWS = 64  # Rounds of varying size are padded, so that few sizes are compiled.
 
 
@@ -65,7 +68,13 @@ def rounds(
         order = orders.permuted(tf.range(tf.size(members.ids)), at.key, number)
         return tf.ensure_shape(order[: schedule.cohort], [schedule.cohort])
 
-    def gathered(number: tf.Tensor, cohort: tf.Tensor, rows: Cached, starts: tf.Tensor) -> Any:
+    def gathered(
+        number: tf.Tensor,
+        cohort: tf.Tensor,
+        rows: Cached,
+        starts: tf.Tensor,
+        buffers: Buffers | None,
+    ) -> Any:
         sizes = tf.gather(members.sizes, cohort)
         places, mask = _slots(schedule, sizes, orders.seed_of(at.key + _SHUFFLING, number))
         picks = tf.gather(rows.positions, tf.reshape(places + starts[:, None, None], [-1]))
@@ -73,41 +82,43 @@ def rounds(
         if schedule.batching.fused:
             fused_rows = picks.shape[0] or rounded_up(tf.size(picks), _FEW_ROWS, _FEW_ROWS)
         parsed = schedule.batching.parsing(
-            rows.table.take(picks),
+            take(rows.table, picks),
             scaling,
             orders.augmenting_seed(at.key, number),
             fused_rows,
             tf.reshape(mask, [-1]),
+            buffers,
         )
         shape = [schedule.cohort, schedule.steps or -1, schedule.batching.size]
         x, y, *ids = tf.nest.map_structure(lambda t: tf.reshape(t, [*shape, *t.shape[1:]]), parsed)
         head = tf.gather(members.ids, cohort), tf.cast(sizes, tf.int64)
         return (RoundWithIds if ids else Round)(*head, x, y, mask, *ids)
 
-    def from_view(rows: Cached) -> Dataset:
+    def from_view(buffers: Buffers | None, rows: Cached) -> Dataset:
         starts = tf.cumsum(members.sizes, exclusive=True)
 
         def one(number: tf.Tensor) -> Any:
             cohort = cohort_of(number)
-            return gathered(number, cohort, rows, tf.gather(starts, cohort))
+            return gathered(number, cohort, rows, tf.gather(starts, cohort), buffers)
 
         return inline_map(numbers, one)
 
-    def from_files(number: tf.Tensor) -> Any:
+    def from_files(buffers: Buffers | None, number: tf.Tensor) -> Any:
         assert isinstance(rows, Pieces)
         cohort = cohort_of(number)
         own = tf.ragged.range(*(tf.gather(members.piece_ends, cohort + end) for end in (0, 1)))
         starts = tf.cumsum(tf.gather(members.sizes, cohort), exclusive=True)
         return gathered(
-            number, cohort, orders.loaded(schedule.batching, rows.take(own.values)), starts
+            number, cohort, orders.loaded(schedule.batching, rows.take(own.values)), starts, buffers
         )
 
-    numbers = Dataset.range(at.first_step, at.epochs)
-    if members.piece_ends is None:
-        return orders.ready(orders.with_rows(schedule.batching, rows, from_view), at, ahead=1)
-    return orders.ready(
-        numbers.map(tf.autograph.experimental.do_not_convert(from_files)), at, ahead=1
-    )
+    def all_rounds(buffers: Buffers | None) -> Dataset:
+        if members.piece_ends is None:
+            return orders.with_rows(schedule.batching, rows, partial(from_view, buffers))
+        return numbers.map(tf.autograph.experimental.do_not_convert(partial(from_files, buffers)))
+
+    numbers, take = Dataset.range(at.first_step, at.epochs), orders.taking(schedule.batching, rows)
+    return orders.ready(orders.with_buffers(schedule.batching, _AHEAD, all_rounds), at, _AHEAD)
 
 
 def _slots(schedule: Schedule, sizes: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
-from fedtf.reader import orders, tfdata
+from fedtf.reader import orders, recycling, tfdata
 from fedtf.reader import rounds as round_graph
 from fedtf.reader.cache import held_bytes
 from fedtf.reader.loading import pieces_of
@@ -129,7 +129,9 @@ def rounds(
         _check_fit(supply, int(largest), "The largest cohort")
         rows, clients = pieces_of(supply.split, view, by_client=True)
         piece_ends = tf.constant(np.flatnonzero(np.diff(clients, prepend=-1, append=-1)))
-    batching, scaling = _batching(supply, view, batch_size, True, cohort * fewest * batch_size)
+    batching, scaling = _batching(
+        supply, view, batch_size, True, cohort * fewest * batch_size, cohort * most * batch_size
+    )
     schedule = round_graph.Schedule(
         batching=batching,
         cohort=cohort,
@@ -161,14 +163,22 @@ def _only_cohorts(
 
 
 def _batching(
-    supply: Supply, view: View, size: int, training: bool, fused_rows: int, **options: Any
+    supply: Supply,
+    view: View,
+    size: int,
+    training: bool,
+    fused_rows: int,
+    most_rows: int = 0,
+    **options: Any,
 ) -> tuple[Batching, Scaling | None]:
     parsing, scaling = supply.parsing(view.clients[view.sizes > 0], training)
+    is_fused = parsing.is_worth_fusing(fused_rows)
     batching = Batching(
         parsing=parsing,
         requests=supply.split.files_at_once if storage.is_remote(supply.stored.folder) else 0,
         size=whole_number("batch_size", size, 1),
-        fused=parsing.is_worth_fusing(fused_rows),
+        fused=is_fused,
+        recycles=is_fused and max(fused_rows, most_rows) * parsing.x_bytes > recycling.LEAST_BYTES,
         **options,
     )
     return batching, scaling

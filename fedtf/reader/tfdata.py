@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops, interleave_op, iterator_ops, structured_function
+from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_dataset_ops
 
 from fedtf.ops.calls import packed
@@ -86,6 +87,15 @@ def rebatched(dataset: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.d
         output_shapes=[spec.shape for spec in flat],
     )
     return tf.data.experimental.from_variant(variant, specs)
+
+
+def local_variable(value: tf.Tensor) -> tf.Tensor:
+    """The handle of a variable that each run of the graph makes anew, and frees after use."""
+    handle = tf.raw_ops.VarHandleOp(
+        dtype=value.dtype, shape=None, shared_name=context.anonymous_name()
+    )
+    with tf.control_dependencies([tf.raw_ops.AssignVariableOp(resource=handle, value=value)]):
+        return tf.identity(handle)
 
 
 def with_length(dataset: tf.data.Dataset, length: Any) -> tf.data.Dataset:

@@ -120,3 +120,11 @@ def test_a_spelling_that_fits_two_names_is_unknown():
     )
     with pytest.raises(FedtfError, match="unknown category: Ab"):
         categories.codes(tf.constant(["Ab"]))
+
+
+def test_a_filled_value_is_rounded_as_the_stored_one(tmp_path):
+    x = np.float32([[0.1], [0.2], [0.4], [np.nan]])
+    path = fedtf.convert({"train": (x, [0, 1, 0, 1])}, tmp_path / "d", clients=1, missing="mean")
+    data = fedtf.load(path, parser=Parser(dtype=tf.float64))
+    stored = gathered(data.batches(4))[0]
+    np.testing.assert_array_equal(data.preprocessor()(x[data.source_rows]), stored)
