@@ -2,6 +2,7 @@
 
 import math
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,12 @@ def stock_rounds(stock, rounds):
     return {name: work(name) for name in forms[0]}
 
 
+def filling(sizes):
+    """On both cores, in memory that has its pages."""
+    room, pool = np.ones(max(sizes), np.float32), ThreadPoolExecutor(2)
+    return lambda: [list(pool.map(np.copyto, np.array_split(room[:n], 2), (1, 1))) for n in sizes]
+
+
 for name, partition in (
     ("fashion_mnist", "dirichlet"),
     ("cifar10", "iid"),
@@ -57,16 +64,11 @@ for name, partition in (
 ):
     data, stock = loaded(name, 100, partition)
     rounds = data.rounds(10, 10, seed=0)
-    shapes = [cohort.x.shape for cohort in rounds.take(50)]
-    room = np.ones(max(map(math.prod, shapes)), np.float32)
     compare(
         f"a round of 10 {name} clients, `{partition}`",
         taking(50, rounds),
         stock_rounds(stock, 50),
-        limit=(
-            "filling the padded x",
-            lambda room=room, shapes=shapes: [room[: math.prod(s)].fill(1) for s in shapes],
-        ),
+        limit=("filling the padded x", filling([math.prod(r.x.shape) for r in rounds.take(50)])),
         per=50,
         repeats=3,
     )
