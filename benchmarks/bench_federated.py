@@ -37,15 +37,17 @@ def loaded(name, clients, partition="iid"):
     return fedtf.load(path, parser=unit), stock
 
 
-def stock_rounds(stock, rounds):
-    """Each client's whole epoch is one element, with no padding: the stock pipeline's best case."""
-    forms = [stock.streams(rows, files, rows) for rows, files in stock.clients()]
+def stock_rounds(stock, rounds, taken=None):
+    """Each client's epoch, or `taken` rows, is one element with no padding: stock's best case."""
+    forms = [stock.streams(taken or rows, files, rows) for rows, files in stock.clients()]
 
     def work(name):
         clients = [iter(form[name]) for form in forms]
         list(map(next, clients))
         return lambda: [
-            next(clients[n])[1] for _ in range(rounds) for n in rng.choice(100, 10, replace=False)
+            next(clients[n])[1]
+            for _ in range(rounds)
+            for n in rng.choice(len(clients), 10, replace=False)
         ]
 
     return {name: work(name) for name in forms[0]}
@@ -72,6 +74,15 @@ for name, partition in (
         per=50,
         repeats=3,
     )
+
+data, stock = loaded("fashion_mnist", 10)
+compare(
+    "5 local steps of 32, 10 clients of 6,000 rows",
+    taking(200, data.rounds(10, 32, local_steps=5, seed=0)),
+    stock_rounds(stock, 200, 5 * 32),
+    per=200,
+    repeats=3,
+)
 
 data, stock = loaded("mnist", 100)
 ours, work = taking(100, data.rounds(10, 10, seed=0)), "a round of 10 MNIST clients"

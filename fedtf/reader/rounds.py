@@ -1,6 +1,5 @@
 """The graph of `Data.rounds`: a cohort's batches, gathered at once."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,12 +8,12 @@ import tensorflow as tf
 from fedtf.ops.shapes import rounded_up
 from fedtf.reader import orders
 from fedtf.reader.loading import Pieces
-from fedtf.reader.orders import Batching, Cached, Dataset, Progress
+from fedtf.reader.orders import Cached, Dataset, Progress
 from fedtf.reader.parsing import Scaling
 from fedtf.reader.recycling import Buffers
+from fedtf.reader.slots import Schedule, slots
 from fedtf.reader.tfdata import inline_map
 
-_SHUFFLING = 3
 _AHEAD = 1
 _FEW_ROWS = 64  # Rounds of varying size are padded, so that few sizes are compiled.
 
@@ -36,14 +35,6 @@ class RoundWithIds(NamedTuple):
     y: tf.Tensor
     mask: tf.Tensor
     ids: dict[str, tf.Tensor]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Schedule:
-    batching: Batching
-    cohort: int
-    local_epochs: int | None  # None if `steps` is the user's
-    steps: int | None  # None if it varies between rounds
 
 
 class Members(NamedTuple):
@@ -76,7 +67,7 @@ def rounds(
         buffers: Buffers | None,
     ) -> Any:
         sizes = tf.gather(members.sizes, cohort)
-        places, mask = _slots(schedule, sizes, orders.seed_of(at.key + _SHUFFLING, number))
+        places, mask = slots(schedule, sizes, at.key, number)
         picks = tf.gather(rows.positions, tf.reshape(places + starts[:, None, None], [-1]))
         fused_rows = None
         if schedule.batching.fused:
@@ -119,31 +110,3 @@ def rounds(
 
     numbers, take = Dataset.range(at.first_step, at.epochs), orders.taking(schedule.batching, rows)
     return orders.ready(orders.with_buffers(schedule.batching, _AHEAD, all_rounds), at, _AHEAD)
-
-
-def _slots(schedule: Schedule, sizes: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For each client, step and place in a batch: which of the client's rows, and whether any."""
-    batch = schedule.batching.size
-    epoch_steps = -(-sizes // batch)
-    if schedule.local_epochs:
-        epochs = tf.fill([schedule.cohort], schedule.local_epochs)
-    else:
-        epochs = -(-(schedule.steps or 0) // epoch_steps)
-    # One sort shuffles every local epoch of every client, each within its own run.
-    run_sizes = tf.repeat(sizes, epochs)
-    runs = tf.ragged.range(run_sizes, row_splits_dtype=tf.int64)
-    noise = tf.random.stateless_uniform(
-        tf.shape(runs.values), seed, 0, 2**32, tf.int64, alg="philox"
-    )
-    order = tf.math.top_k(noise - runs.value_rowids() * 2**32, tf.size(noise)).indices
-    shuffled = tf.gather(runs.values, order)
-
-    step = tf.range(schedule.steps or tf.reduce_max(epoch_steps * epochs))[:, None]
-    first = tf.cumsum(sizes * epochs, exclusive=True)
-    sizes, epoch_steps, epochs, first = (
-        v[:, None, None] for v in (sizes, epoch_steps, epochs, first)
-    )
-    epoch, place = step // epoch_steps, step % epoch_steps * batch + tf.range(batch)
-    mask = (place < sizes) & (epoch < epochs)
-    mask = tf.ensure_shape(mask, [schedule.cohort, schedule.steps, batch])
-    return tf.gather(shuffled, first + tf.where(mask, epoch * sizes + place, 0)), mask

@@ -14,6 +14,7 @@ from fedtf.reader.cache import held_bytes
 from fedtf.reader.loading import pieces_of
 from fedtf.reader.orders import Batching, Dataset, Progress
 from fedtf.reader.parsing import Scaling
+from fedtf.reader.slots import Schedule
 from fedtf.reader.supply import Supply
 from fedtf.reader.view import View
 from fedtf.records import storage
@@ -132,7 +133,7 @@ def rounds(
     batching, scaling = _batching(
         supply, view, batch_size, True, cohort * fewest * batch_size, cohort * most * batch_size
     )
-    schedule = round_graph.Schedule(
+    schedule = Schedule(
         batching=batching,
         cohort=cohort,
         local_epochs=local_epochs,

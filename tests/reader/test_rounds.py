@@ -53,6 +53,18 @@ def test_local_steps_and_given_cohorts(small):
     assert len(set(first.ids["row"][1].numpy().ravel())) == 10
 
 
+def test_a_large_client_s_few_steps_draw_all_its_rows_alike_and_none_twice(small):
+    rounds = small.load().rounds(batch_size=4, local_steps=3, cohorts=[[1, 3, 2]] * 400, seed=0)
+    rows = np.array([r.ids["row"].numpy().reshape(3, 12) for r in rounds])
+    for place, client in ((1, 3), (2, 2)):
+        own = rows[:, place]
+        assert (small.owners[own] == client).all()
+        assert (np.diff(np.sort(own)) > 0).all()
+        for drawn in (own, own[:, :4], own[:, -4:]):
+            counts = np.bincount(drawn.ravel(), minlength=300)[small.owners == client]
+            assert stats.chisquare(counts).pvalue > 1e-3
+
+
 def test_a_cohort_must_fit(small):
     with pytest.raises(FedtfError, match="cohort has 219 rows"):
         small.load(memory=15_000).rounds(2, 8, seed=0)
