@@ -48,13 +48,15 @@ class _File:
 
     def named(self, given: str, may_be_empty: bool = False) -> str:
         """A column's name, for a name or a position as the user gave it."""
+        is_counted = is_position(given) and given not in self.names
+        if is_counted and not -len(self.names) <= int(given) < len(self.names):
+            raise FedtfError(
+                f"{self.name} has no column {given}. Cut at each {self.head.dialect.separator!r} "
+                f"it has {len(self.names):,}, counted from 0."
+            )
         name = self.names[find(given, self.names, f"column of {self.name}:")]
         shown = [other for other in self.names if other not in self.unnamed]
-        if (
-            given in self.names
-            or not is_position(given)
-            or not -len(shown) <= int(given) < len(shown)
-        ):
+        if not (is_counted and -len(shown) <= int(given) < len(shown)):
             return name
         other = shown[int(given)]
         if other != name and (may_be_empty or name not in self.margins):

@@ -117,6 +117,11 @@ def test_numbers_that_may_be_a_header_or_a_row_are_an_error(convert, file, text)
     assert len(stored(convert("csv", source=named, task="regression")).y) == text.count("\n")
 
 
+def test_a_position_past_the_end_names_the_separator(convert, file):
+    with pytest.raises(FedtfError, match=r"no column 2\. Cut at each ';' it has 2, counted from 0"):
+        convert("csv", source=file("t.csv", "1;0\n2;1\n"), label="2")
+
+
 def test_a_year_names_a_column(convert, file):
     source = file("t.csv", "city,2020,2021\nOslo,2.5,0\nRome,1,1\n")
     found = stored(convert("csv", source=source, label="2021"))
