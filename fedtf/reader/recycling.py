@@ -30,8 +30,10 @@ class Buffers:
         if tf.is_tensor(rows):
             rows = tf.where((rows <= held) & (held <= _MOST_PADDED * rows), held, rows)
         ready = tf.cond(held == rows, lambda: oldest, lambda: self._blank(rows))
-        for handle, value in zip(self._handles, [*others, ready]):
-            tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+        moves = zip(self._handles, others)
+        moved = [tf.raw_ops.AssignVariableOp(resource=to, value=value) for to, value in moves]
+        with tf.control_dependencies(moved):  # Or the first variable may still refer to it.
+            tf.raw_ops.AssignVariableOp(resource=self._handles[-1], value=ready)
         return rows
 
     def filled(
