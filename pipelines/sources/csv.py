@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import find, is_position, lookup, numbered, plain
@@ -24,8 +24,11 @@ class _File:
         self.names, blank = _column_names(text, head)
         self._positions = numbered(self.names)
         # Columns that come from how the file was saved: empty ones, and an index.
-        self.margins = {name for name in blank if self.is_empty(name)}
-        self.unnamed = self.margins | (blank & {self.names[0]})
+        self.margins, self._index = self.empty_among(blank), blank & {self.names[0]}
+
+    @property
+    def unnamed(self) -> set[str]:
+        return self.margins | self._index
 
     def place_of(self, name: str) -> int | None:
         return self._positions[name] if name in self._positions else lookup(name, self.names)
@@ -42,9 +45,12 @@ class _File:
         at = self.position(name)
         return [row[at] for row in self._rows if row[at] not in MISSING_NUMBER]
 
-    def is_empty(self, name: str) -> bool:
-        at = self.position(name)
-        return not any(row[at] for row in self.head.sample(self.text))
+    def empty_among(self, names: Iterable[str]) -> set[str]:
+        """In the first rows, of which no more are parsed than it takes to tell."""
+        empty, rows = set(names), self.head.sample(self.text)
+        while empty and (row := next(rows, None)):
+            empty = {name for name in empty if not row[self._positions[name]]}
+        return empty
 
     def named(self, given: str, may_be_empty: bool = False) -> str:
         """A column's name, for a name or a position as the user gave it."""
@@ -55,7 +61,8 @@ class _File:
                 f"it has {len(self.names):,}, counted from 0."
             )
         name = self.names[find(given, self.names, f"column of {self.name}:")]
-        shown = [other for other in self.names if other not in self.unnamed]
+        unnamed = self.unnamed
+        shown = [other for other in self.names if other not in unnamed]
         if not (is_counted and -len(shown) <= int(given) < len(shown)):
             return name
         other = shown[int(given)]
@@ -98,7 +105,8 @@ def csv(request: Request) -> Source:
     categorical = set(map(named, values.categorical))
     if label in dropped or label in owners.values():
         raise FedtfError(f"{label!r} is the label, so it cannot be dropped, client or group.")
-    unused = {label, *owners.values(), *dropped, *(first.unnamed - categorical)}
+    ignored = dropped | (first.unnamed - categorical)
+    unused = {label, *owners.values(), *ignored}
     features = [name for name in names if name not in unused]
     if not features:
         raise FedtfError(f"{first.name} has no column left to use as a feature.")
@@ -138,9 +146,7 @@ def csv(request: Request) -> Source:
         return Text(file.split, alike[kind], file.text, file.head.skip_lines)
 
     notes += [f"{f.text.file.basename}: skipped the title." for f in files if f.head.title_rows]
-    if left_out := [
-        name for name in names + spare if name in dropped | (first.unnamed - categorical)
-    ]:
+    if left_out := [name for name in names + spare if name in ignored]:
         notes.append(f"Dropped {count_of(len(left_out), 'column')}: {', '.join(left_out)}.")
     return Source(
         parts=parts_of(map(with_table, files)),
@@ -154,12 +160,11 @@ def csv(request: Request) -> Source:
 
 def _mark_empty_ends(headless: list[_File]) -> None:
     """With no header, only all files together tell separators after each row from a column."""
-    for name in reversed(headless[0].names[1:] if headless else []):
-        if not all(name in file.names and file.is_empty(name) for file in headless):
-            break
+    if headless:
+        empty = set.intersection(*(file.empty_among(file.names) for file in headless))
+        ends = set(takewhile(empty.__contains__, reversed(headless[0].names[1:])))
         for file in headless:
-            file.margins.add(name)
-            file.unnamed.add(name)
+            file.margins |= ends
 
 
 def _is_text(name: str, files: list[_File]) -> bool:

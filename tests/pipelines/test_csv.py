@@ -105,10 +105,16 @@ def test_a_repeated_header_is_no_row_unless_it_is_only_numbers(convert, file):
     "text",
     [
         "0,1,2\n" + "0,2,1\n1,1,2\n2,0,0\n" * 8,
+        "2019,2020,2021\n" + "1.5,2.5,0\n0.5,1,1\n" * 10,
         "10,20,30\n" + "1.5,2.5,0\n0.5,1,1\n" * 10,
         "city,2020,2021\nOslo,2.5,0\nRome,1,1\n",
     ],
-    ids=["a row like pandas's header", "a header of steps", "a header of a word and years"],
+    ids=[
+        "a row like pandas's header",
+        "a header of years",
+        "a header of steps",
+        "a header of a word and years",
+    ],
 )
 def test_numbers_that_may_be_a_header_or_a_row_are_an_error(convert, file, text):
     with pytest.raises(FedtfError, match="line 1: these numbers may be a header or a row"):
