@@ -64,6 +64,8 @@ for name, partition in (
     ("cifar10", "iid"),
     ("cifar10", "dirichlet"),
 ):
+    if not source(name).exists():
+        continue
     data, stock = loaded(name, 100, partition)
     rounds = data.rounds(10, 10, seed=0)
     compare(
@@ -75,7 +77,7 @@ for name, partition in (
         repeats=3,
     )
 
-data, stock = loaded("fashion_mnist", 10)
+data, stock = loaded("mnist", 10)
 compare(
     "5 local steps of 32, 10 clients of 6,000 rows",
     taking(200, data.rounds(10, 32, local_steps=5, seed=0)),
