@@ -105,10 +105,13 @@ class StoredSplit:
         first = int(np.searchsorted(self.file_starts, start, "right")) - 1
         return range(first, int(np.searchsorted(self.file_starts, stop)) if stop > start else 0)
 
+    def content(self, index: int) -> bytes:
+        file = self.info.files[index]
+        size = file.rows * self.dataset.layout.record_bytes
+        return self.dataset.read_checked(file.name, file.checksum, size)
+
     def read(self, index: int) -> Rows:
-        file, layout = self.info.files[index], self.dataset.layout
-        size = file.rows * layout.record_bytes
-        return layout.decode(self.dataset.read_checked(file.name, file.checksum, size))
+        return self.dataset.layout.decode(self.content(index))
 
     def read_each(self, indices: Iterable[int]) -> Iterator[Rows]:
         return ahead(self.read, indices, self.files_at_once)

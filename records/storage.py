@@ -51,12 +51,27 @@ def size_of(path: Path) -> int:
 
 
 def read(path: Path) -> bytes:
-    return read_remote([path])[0] if is_remote(path) else path.read_bytes()
+    return _requested(path) if is_remote(path) else path.read_bytes()
 
 
-def read_remote(paths: list[Any]) -> list[bytes]:
-    """With one request each, side by side. `read_bytes` would first ask for the size."""
-    return paths[0].fs.cat_ranges([path.path for path in paths], None, None, on_error="raise")
+def read_blocks(path: Path, blocks: list[int], size: int) -> bytes:
+    """These ascending blocks of `size` bytes, joined."""
+    spans = [(block * size, size) for block in blocks]
+    if blocks[-1] - blocks[0] < len(blocks):
+        spans = [(blocks[0] * size, len(blocks) * size)]
+    if is_remote(path):
+        return b"".join(_requested(path, start, start + length) for start, length in spans)
+    parts = []
+    with open(path, "rb", buffering=0) as file:
+        for start, length in spans:
+            file.seek(start)
+            parts.append(file.read(length))
+    return b"".join(parts)
+
+
+def _requested(path: Any, start: int | None = None, stop: int | None = None) -> bytes:
+    """With one request. `read_bytes` would first ask for the size."""
+    return path.fs.cat_ranges([path.path], start, stop, on_error="raise")[0]
 
 
 def each[Item, Result](
@@ -90,3 +105,9 @@ def replace(path: Path, content: bytes) -> None:
 def checksum(content: bytes | np.ndarray) -> str:
     """FarmHash's Fingerprint64 in hexadecimal, which `tf.fingerprint` can check in a graph."""
     return f"{farmhash.Fingerprint64(content):016x}"
+
+
+def checksums(content: bytes, size: int) -> list[int]:
+    """Of each block of `size` bytes."""
+    whole = memoryview(content)
+    return [farmhash.Fingerprint64(whole[at : at + size]) for at in range(0, len(whole), size)]

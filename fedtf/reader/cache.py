@@ -44,7 +44,7 @@ class Cache:
         self._lock = threading.Lock()
         self._filled = np.zeros(len(split.info.files), bool)
         layout = row_layout(split.dataset.schema)
-        self.rows = Rows(*(_untouched((split.info.rows, *row), dtype) for row, dtype in layout))
+        self.rows = Rows(*(untouched((split.info.rows, *row), dtype) for row, dtype in layout))
         # The tensors share the arrays' memory, and so see each file as it is filled in.
         self.table = Table(*(tf.experimental.dlpack.from_dlpack(a.__dlpack__()) for a in self.rows))
 
@@ -70,7 +70,7 @@ class Cache:
         return slice(*self._split.file_starts[file : file + 2])
 
 
-def _untouched(shape: tuple[int, ...], dtype: np.dtype) -> Any:
+def untouched(shape: tuple[int, ...], dtype: np.dtype) -> Any:
     """An array that takes no memory until it is written, aligned as TensorFlow needs."""
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + 64, np.uint8)

@@ -1,19 +1,35 @@
 """The second source of rows: files read and checked inside the graph, for one iterator."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from fedtf.ops.tensors import checked
-from fedtf.reader import remote
 from fedtf.reader.cache import Table, row_layout
+from fedtf.reader.fetching import fetched
 from fedtf.reader.view import View
 from fedtf.records.dataset import StoredSplit
+from fedtf.records.excerpts import Excerpts
 from fedtf.records.layout import EXACT_LABEL, layout_of
 from fedtf.records.schema import Schema
+
+
+class Runs(NamedTuple):
+    """A view's `starts` and `ends`, as tensors."""
+
+    starts: tf.Tensor
+    ends: tf.Tensor
+
+    @staticmethod
+    def of(view: View) -> Runs:
+        return Runs(tf.constant(view.starts), tf.constant(view.ends))
+
+    def positions(self, places: tf.Tensor) -> tf.Tensor:
+        """In the split, of these places among the view's rows."""
+        runs = tf.searchsorted(self.ends, places, "right") - 1
+        return places + tf.gather(self.starts, runs) - tf.gather(self.ends, runs)
 
 
 class Pieces(NamedTuple):
@@ -21,8 +37,12 @@ class Pieces(NamedTuple):
 
     paths: tf.Tensor
     checksums: tf.Tensor
+    bases: tf.Tensor  # the position of the file's first row
     firsts: tf.Tensor  # the run's first row in its file
     sizes: tf.Tensor
+
+    def runs(self) -> Runs:
+        return Runs(self.bases + self.firsts, tf.pad(tf.cumsum(self.sizes), [[1, 0]]))
 
     def take(self, picks: tf.Tensor) -> Pieces:
         return Pieces(*(tf.gather(part, picks) for part in self))
@@ -41,22 +61,22 @@ class Pieces(NamedTuple):
         return cut.take(tf.where(high > low)[:, 0])
 
 
-def pieces_of(split: StoredSplit, view: View, by_client: bool) -> tuple[Pieces, np.ndarray]:
+def pieces_of(split: StoredSplit, view: View) -> tuple[Pieces, np.ndarray]:
     """The view's rows in order, and each piece's first client.
 
-    Unless `by_client`, clients that follow each other in a file are one piece, read once.
+    Clients that follow each other in a file are one piece, read once.
     """
     runs, files = view.pieces(split.file_starts)
     begins = np.ones(len(files), bool)
-    if not by_client:
-        begins[1:] = (np.diff(files) != 0) | (np.diff(runs.starts) != runs.sizes[:-1])
+    begins[1:] = (np.diff(files) != 0) | (np.diff(runs.starts) != runs.sizes[:-1])
     sizes = np.diff(np.append(runs.ends[:-1][begins], len(runs)))
     distinct, files = np.unique(files[begins], return_inverse=True)
     entries = [split.info.files[file] for file in distinct]
     paths = np.array([str(split.dataset.folder / entry.name) for entry in entries], object)
     checksums = np.array([int(entry.checksum, 16) for entry in entries], np.uint64).view(np.int64)
-    firsts = runs.starts[begins] - split.file_starts[distinct[files]]
-    columns = (tf.constant(paths[files], tf.string), checksums[files], firsts, sizes)
+    bases = split.file_starts[distinct[files]]
+    firsts = runs.starts[begins] - bases
+    columns = (tf.constant(paths[files], tf.string), checksums[files], bases, firsts, sizes)
     return Pieces(*map(tf.convert_to_tensor, columns)), runs.clients[begins]
 
 
@@ -67,42 +87,51 @@ def blank_table(schema: Schema, rows: tf.Tensor) -> Table:
     return Table(*(tf.raw_ops.Empty(shape=[rows, *shape], dtype=dtype) for shape, dtype in layout))
 
 
-def load(schema: Schema, requests: int, pieces: Pieces, table: Table, first: Any) -> tf.Tensor:
+def load(
+    schema: Schema, excerpts: Excerpts | None, pieces: Pieces, table: Table, first: Any
+) -> tf.Tensor:
     """Overwrites `table` from row `first` with the pieces' rows, then returns their positions.
 
-    Writing in place lets windows reuse their memory. Remote files are fetched `requests` at a time.
+    Writing in place lets windows reuse their memory. Without `excerpts`, each file is read whole.
     """
-    ends = tf.cast(tf.concat([[0], tf.cumsum(pieces.sizes)], 0) + first, tf.int32)
-    count = tf.size(pieces.sizes)
+    runs = pieces.runs()
+    first = tf.cast(first, tf.int32)
 
-    def added(low: Any, high: Any, content_of: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-        """How many rows these pieces have, once they are written."""
+    def of_piece(index: tf.Tensor) -> tuple[Table, tf.Tensor]:
+        places = tf.range(runs.ends[index], runs.ends[index + 1])
+        return _decoded(schema, _records(schema, Pieces(*(part[index] for part in pieces)))), places
 
-        def add(index: tf.Tensor, rows: tf.Tensor) -> Any:
-            piece = Pieces(*(part[index] for part in pieces))
-            places = tf.range(ends[index], ends[index + 1])
-            found = _decoded(schema, _records(schema, piece, content_of(index)))
-            written = [
-                tf.raw_ops.InplaceUpdate(x=_in_words(whole), i=places, v=_in_words(part))
-                for whole, part in zip(table, found)
-            ]
-            with tf.control_dependencies(written):
-                rows += tf.size(places)
-            # The index waits for nothing, so the next files are read meanwhile.
-            return index + 1, rows
+    def of_excerpt(index: tf.Tensor) -> tuple[Table, tf.Tensor]:
+        """Of whole pieces, or a large file might be fetched twice."""
+        edges = tf.minimum(tf.stack([index, index + 1]) * at_once, runs.ends[-1])
+        places = tf.range(*tf.unstack(tf.gather(runs.ends, tf.searchsorted(runs.ends, edges))))
+        found, picks = read(excerpts, runs, places)
+        return found, tf.gather(places, tf.math.invert_permutation(picks))
 
-        return tf.while_loop(lambda n, _: n < high, add, (low, 0), parallel_iterations=3)[1]
+    def add(index: tf.Tensor, rows: tf.Tensor) -> Any:
+        found, places = (of_excerpt if excerpts else of_piece)(index)
+        places = first + tf.cast(places, tf.int32)
+        written = [
+            tf.raw_ops.InplaceUpdate(x=_in_words(whole), i=places, v=_in_words(part))
+            for whole, part in zip(table, found)
+        ]
+        with tf.control_dependencies(written):
+            rows += tf.size(places)
+        # The index waits for nothing, so the next files are read meanwhile.
+        return index + 1, rows
 
-    def add_remote(low: tf.Tensor, rows: tf.Tensor) -> Any:
-        high = tf.minimum(low + requests, count)
-        contents = remote.read_files(pieces.paths[low:high])
-        return high, rows + added(low, high, lambda index: contents[index - low])
+    at_once = excerpts.rows_at_once if excerpts else 0
+    count = -(-runs.ends[-1] // at_once) if excerpts else tf.size(pieces.sizes, tf.int64)
+    start = tf.constant(0, tf.int64), 0
+    _, rows = tf.while_loop(lambda n, _: n < count, add, start, parallel_iterations=3)
+    return first + tf.range(rows)
 
-    if requests:
-        _, rows = tf.while_loop(lambda n, _: n < count, add_remote, (0, 0), parallel_iterations=1)
-    else:
-        rows = added(0, count, lambda index: tf.io.read_file(pieces.paths[index]))
-    return ends[0] + tf.range(rows)
+
+def read(excerpts: Excerpts | None, runs: Runs, places: tf.Tensor) -> tuple[Table, tf.Tensor]:
+    """A table of the rows at these places of the runs, each once, and where it has each."""
+    assert excerpts
+    records, picks = fetched(excerpts, runs.positions(places))
+    return _decoded(excerpts.schema, records), picks
 
 
 def _in_words(rows: tf.Tensor) -> tf.Tensor:
@@ -115,7 +144,8 @@ def _in_words(rows: tf.Tensor) -> tf.Tensor:
     return rows
 
 
-def _records(schema: Schema, piece: Pieces, content: tf.Tensor) -> tf.Tensor:
+def _records(schema: Schema, piece: Pieces) -> tf.Tensor:
+    content = tf.io.read_file(piece.paths)
     sound = tf.bitcast(tf.fingerprint(content[None])[0], tf.int64) == piece.checksums
     cure = " is damaged: its checksum differs from the manifest's. Copy or convert it again."
     content = checked(content, sound, piece.paths + cure)

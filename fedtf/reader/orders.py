@@ -14,10 +14,19 @@ import tensorflow as tf
 
 from fedtf.reader import loading
 from fedtf.reader.cache import Table
-from fedtf.reader.loading import Pieces
+from fedtf.reader.loading import Pieces, Runs
 from fedtf.reader.parsing import Parsing, Picked, Scaling
 from fedtf.reader.recycling import Buffers
-from fedtf.reader.tfdata import ENDLESS, flat_map, inline_map, one_ahead, rebatched, with_length
+from fedtf.reader.tfdata import (
+    ENDLESS,
+    flat_map,
+    for_each_iterator,
+    inline_map,
+    one_ahead,
+    rebatched,
+    with_length,
+)
+from fedtf.records.excerpts import Excerpts
 
 Dataset: TypeAlias = tf.data.Dataset  # noqa: UP040, since its methods are called too.
 
@@ -29,7 +38,7 @@ _AHEAD = 2
 @dataclass(frozen=True, kw_only=True)
 class Batching:
     parsing: Parsing
-    requests: int  # How many files are fetched at once, or 0 if they are local.
+    excerpts: Excerpts | None = None  # Reads the rows, where TensorFlow's ops would not do.
     size: int
     shuffled: bool = True
     drop_remainder: bool = True
@@ -54,6 +63,9 @@ class Cached(NamedTuple):
     positions: tf.Tensor  # of the view's rows in the table
 
 
+type Source = Cached | Pieces | Runs
+
+
 class Progress(NamedTuple):
     key: tf.Tensor
     first_step: tf.Tensor
@@ -61,16 +73,18 @@ class Progress(NamedTuple):
     steps: tf.Tensor  # how many are left, or -1 for no end
 
 
-def with_rows(
-    batching: Batching, rows: Cached | Pieces, use: Callable[[Cached], Dataset]
-) -> Dataset:
+def with_rows(batching: Batching, rows: Source, use: Callable[[Cached], Dataset]) -> Dataset:
     """`use(rows)`. Rows that are not cached are loaded as an iterator starts, and end with it."""
     if isinstance(rows, Cached):
         return use(rows)
-    return flat_map(Dataset.range(1), lambda _: use(loaded(batching, rows)))
+    if isinstance(rows, Pieces):
+        return flat_map(Dataset.range(1), lambda _: use(loaded(batching, rows)))
+    return for_each_iterator(
+        lambda: use(Cached(*loading.read(batching.excerpts, rows, tf.range(rows.ends[-1]))))
+    )
 
 
-def taking(batching: Batching, rows: Cached | Pieces) -> Callable[[Table, tf.Tensor], Table]:
+def taking(batching: Batching, rows: Source) -> Callable[[Table, tf.Tensor], Table]:
     """`Table.take`, which where it can leaves the values for the parser's kernel to gather."""
     # XLA compiles for each size of table, so only the shared cache's is given to it.
     if batching.fused and isinstance(rows, Cached):
@@ -93,10 +107,10 @@ def loaded(
 ) -> Cached:
     schema = batching.parsing.schema
     table = table or loading.blank_table(schema, tf.reduce_sum(pieces.sizes))
-    return Cached(table, loading.load(schema, batching.requests, pieces, table, first))
+    return Cached(table, loading.load(schema, batching.excerpts, pieces, table, first))
 
 
-def epochs(batching: Batching, rows: Cached | Pieces, scaling: Scaling | None, at: Progress) -> Any:
+def epochs(batching: Batching, rows: Source, scaling: Scaling | None, at: Progress) -> Any:
     """A view that fits in memory. Only row numbers are shuffled and batched."""
     take = taking(batching, rows)
 

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from fedtf.ops.shapes import rounded_up
 from fedtf.reader import orders
-from fedtf.reader.loading import Pieces
-from fedtf.reader.orders import Cached, Dataset, Progress
+from fedtf.reader.cache import Table
+from fedtf.reader.loading import Runs, read
+from fedtf.reader.orders import Cached, Dataset, Progress, Source
 from fedtf.reader.parsing import Scaling
 from fedtf.reader.recycling import Buffers
 from fedtf.reader.slots import Schedule, slots
@@ -42,71 +43,56 @@ class Members(NamedTuple):
     sizes: tf.Tensor
     # The rounds' cohorts as places in `ids`, flat; or None, to draw them.
     cohorts: tf.Tensor | None
-    # If each round loads its own rows: where each member's pieces begin.
-    piece_ends: tf.Tensor | None
 
 
 def rounds(
     schedule: Schedule,
-    rows: Cached | Pieces,
+    rows: Source,
     members: Members,
     scaling: Scaling | None,
     at: Progress,
 ) -> Any:
+    """Of `Runs`, each round reads only the rows that it takes."""
+    batching, starts = (
+        schedule.batching,
+        tf.cumsum(tf.cast(members.sizes, tf.int64), exclusive=True),
+    )
+
     def cohort_of(number: tf.Tensor) -> tf.Tensor:
         if members.cohorts is not None:
             return tf.reshape(members.cohorts, [-1, schedule.cohort])[number]
         order = orders.permuted(tf.range(tf.size(members.ids)), at.key, number)
         return tf.ensure_shape(order[: schedule.cohort], [schedule.cohort])
 
-    def gathered(
-        number: tf.Tensor,
-        cohort: tf.Tensor,
-        rows: Cached,
-        starts: tf.Tensor,
-        buffers: Buffers | None,
-    ) -> Any:
+    def taken(held: Cached | Runs, places: tf.Tensor) -> Table:
+        if isinstance(held, Cached):
+            return orders.taking(batching, rows)(held.table, tf.gather(held.positions, places))
+        return Table.take(*read(batching.excerpts, held, places))
+
+    def one(held: Cached | Runs, buffers: Buffers | None, number: tf.Tensor) -> Any:
+        cohort = cohort_of(number)
         sizes = tf.gather(members.sizes, cohort)
-        places, mask = slots(schedule, sizes, at.key, number)
-        picks = tf.gather(rows.positions, tf.reshape(places + starts[:, None, None], [-1]))
+        own, mask = slots(schedule, sizes, at.key, number)
+        places = tf.reshape(tf.cast(own, tf.int64) + tf.gather(starts, cohort)[:, None, None], [-1])
         fused_rows = None
-        if schedule.batching.fused:
-            fused_rows = picks.shape[0] or rounded_up(tf.size(picks), _FEW_ROWS, _FEW_ROWS)
-        parsed = schedule.batching.parsing(
-            take(rows.table, picks),
-            scaling,
-            orders.augmenting_seed(at.key, number),
-            fused_rows,
-            tf.reshape(mask, [-1]),
-            buffers,
+        if batching.fused:
+            fused_rows = places.shape[0] or rounded_up(tf.size(places), _FEW_ROWS, _FEW_ROWS)
+        seed = orders.augmenting_seed(at.key, number)
+        parsed = batching.parsing(
+            taken(held, places), scaling, seed, fused_rows, tf.reshape(mask, [-1]), buffers
         )
-        shape = [schedule.cohort, schedule.steps or -1, schedule.batching.size]
+        shape = [schedule.cohort, schedule.steps or -1, batching.size]
         x, y, *ids = tf.nest.map_structure(lambda t: tf.reshape(t, [*shape, *t.shape[1:]]), parsed)
         head = tf.gather(members.ids, cohort), tf.cast(sizes, tf.int64)
         return (RoundWithIds if ids else Round)(*head, x, y, mask, *ids)
 
-    def from_view(buffers: Buffers | None, rows: Cached) -> Dataset:
-        starts = tf.cumsum(members.sizes, exclusive=True)
-
-        def one(number: tf.Tensor) -> Any:
-            cohort = cohort_of(number)
-            return gathered(number, cohort, rows, tf.gather(starts, cohort), buffers)
-
-        return inline_map(numbers, one)
-
-    def from_files(buffers: Buffers | None, number: tf.Tensor) -> Any:
-        assert isinstance(rows, Pieces)
-        cohort = cohort_of(number)
-        own = tf.ragged.range(*(tf.gather(members.piece_ends, cohort + end) for end in (0, 1)))
-        starts = tf.cumsum(tf.gather(members.sizes, cohort), exclusive=True)
-        return gathered(
-            number, cohort, orders.loaded(schedule.batching, rows.take(own.values)), starts, buffers
+    def all_rounds(held: Cached | Runs) -> Dataset:
+        numbers = Dataset.range(at.first_step, at.epochs)
+        return orders.with_buffers(
+            batching, _AHEAD, lambda buffers: inline_map(numbers, partial(one, held, buffers))
         )
 
-    def all_rounds(buffers: Buffers | None) -> Dataset:
-        if members.piece_ends is None:
-            return orders.with_rows(schedule.batching, rows, partial(from_view, buffers))
-        return numbers.map(tf.autograph.experimental.do_not_convert(partial(from_files, buffers)))
-
-    numbers, take = Dataset.range(at.first_step, at.epochs), orders.taking(schedule.batching, rows)
-    return orders.ready(orders.with_buffers(schedule.batching, _AHEAD, all_rounds), at, _AHEAD)
+    made = (
+        all_rounds(rows) if isinstance(rows, Runs) else orders.with_rows(batching, rows, all_rounds)
+    )
+    return orders.ready(made, at, _AHEAD)

@@ -11,18 +11,19 @@ from fedtf.errors import FedtfError, whole_number
 from fedtf.reader import orders, recycling, tfdata
 from fedtf.reader import rounds as round_graph
 from fedtf.reader.cache import held_bytes
-from fedtf.reader.loading import pieces_of
-from fedtf.reader.orders import Batching, Dataset, Progress
+from fedtf.reader.loading import Runs
+from fedtf.reader.orders import Batching, Dataset, Progress, Source
 from fedtf.reader.parsing import Scaling
 from fedtf.reader.slots import Schedule
 from fedtf.reader.supply import Supply
 from fedtf.reader.view import View
-from fedtf.records import storage
 from fedtf.records.dataset import offsets
 
 _MOST_STEPS = 2**40
 # Bytes. Beside two windows, a smaller budget has no room for the files on their way in.
 _LEAST_TO_READ_AHEAD = 128 * 10**6
+# Bytes. A larger view is loaded by a loop, which is slow to start but holds no second copy.
+_READ_AT_ONCE = 2**25
 
 
 @contextmanager
@@ -56,6 +57,14 @@ def epochs(
     key = supply.key(view, seed, "stream") if shuffled else 0
     fits = supply.is_cached or size <= budget
     bulk = supply.bulk(batch_size, sharing, shuffled)
+    windows = -(-size // max(budget // 2, 1))
+    source: Source
+    if fits and not supply.is_cached and size * held_bytes(supply.schema) <= _READ_AT_ONCE:
+        source = Runs.of(view)
+    else:
+        source = (
+            supply.mixable_pieces(view, windows) if shuffled and not fits else supply.rows(view)
+        )
     batching, scaling = _batching(
         supply,
         view,
@@ -67,15 +76,14 @@ def epochs(
         drop_remainder=drop_remainder or count is None,
         is_endless=count is None,
         bulk=bulk,
+        excerpts=supply.excerpts_for(source),
         reads_ahead=not fits and budget * held_bytes(supply.schema) >= _LEAST_TO_READ_AHEAD,
     )
     at = _progress(key, start_step, count, None if count is None else steps)
     if fits:
-        return tfdata.build(orders.epochs, batching, supply.rows(view), scaling, at)
-    windows = -(-size // max(budget // 2, 1))
-    pieces = supply.mixable_pieces(view, windows) if shuffled else supply.rows(view)
+        return tfdata.build(orders.epochs, batching, source, scaling, at)
     return tfdata.build(
-        orders.windows, batching, pieces, tf.constant(windows, tf.int64), scaling, at
+        orders.windows, batching, source, tf.constant(windows, tf.int64), scaling, at
     )
 
 
@@ -86,10 +94,19 @@ def chunks(
         raise FedtfError(f"A batch of {batch_size} does not divide into chunks of {chunk_size}.")
     _check_fit(supply, len(view), "The view that chunks draws from")
     view = view.by_member()
-    batching, scaling = _batching(supply, view, batch_size, True, batch_size, chunk_size=chunk_size)
+    rows = supply.rows(view)
+    batching, scaling = _batching(
+        supply,
+        view,
+        batch_size,
+        True,
+        batch_size,
+        chunk_size=chunk_size,
+        excerpts=supply.excerpts_for(rows),
+    )
     at = _progress(supply.key(view, seed, "chunks"), start_step, None, None)
     ends = tf.constant(offsets(view.member_sizes))
-    return tfdata.build(orders.chunks, batching, supply.rows(view), ends, scaling, at)
+    return tfdata.build(orders.chunks, batching, rows, ends, scaling, at)
 
 
 def rounds(
@@ -123,15 +140,23 @@ def rounds(
     else:
         raise FedtfError("Give local_epochs or local_steps, not both.")
 
+    rows: Source
     if len(view) <= supply.budget_rows:
-        rows, piece_ends = supply.rows(view), None
+        rows = supply.rows(view)
+        excerpts = supply.excerpts_for(rows)
     else:
-        largest = np.sort(sizes)[-cohort:].sum() if given is None else sizes[given].sum(1).max()
-        _check_fit(supply, int(largest), "The largest cohort")
-        rows, clients = pieces_of(supply.split, view, by_client=True)
-        piece_ends = tf.constant(np.flatnonzero(np.diff(clients, prepend=-1, append=-1)))
+        taken = np.minimum(sizes, most * batch_size)
+        largest = np.sort(taken)[-cohort:].sum() if given is None else taken[given].sum(1).max()
+        _check_fit(supply, int(largest), "The largest round")
+        rows, excerpts = Runs.of(view), supply.excerpts
     batching, scaling = _batching(
-        supply, view, batch_size, True, cohort * fewest * batch_size, cohort * most * batch_size
+        supply,
+        view,
+        batch_size,
+        True,
+        cohort * fewest * batch_size,
+        cohort * most * batch_size,
+        excerpts=excerpts,
     )
     schedule = Schedule(
         batching=batching,
@@ -143,7 +168,6 @@ def rounds(
         tf.constant(view.members + supply.first_client),
         tf.constant(sizes, tf.int32),
         None if given is None else tf.constant(given.ravel(), tf.int32),
-        piece_ends,
     )
     count = None if given is None else len(given)
     at = _progress(key, start_round, count, count, "start_round")
@@ -176,7 +200,6 @@ def _batching(
     is_fused = parsing.is_worth_fusing(fused_rows)
     batching = Batching(
         parsing=parsing,
-        requests=supply.split.files_at_once if storage.is_remote(supply.stored.folder) else 0,
         size=whole_number("batch_size", size, 1),
         fused=is_fused,
         recycles=is_fused and max(fused_rows, most_rows) * parsing.x_bytes > recycling.LEAST_BYTES,

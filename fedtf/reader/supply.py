@@ -12,17 +12,20 @@ from fedtf.errors import FedtfError
 from fedtf.ops.tensors import known
 from fedtf.quantize.fixed_point import QUICK_LIMIT
 from fedtf.reader.cache import Cache, held_bytes
-from fedtf.reader.loading import Pieces, pieces_of
-from fedtf.reader.orders import Cached
+from fedtf.reader.loading import Pieces, Runs, pieces_of
+from fedtf.reader.orders import Cached, Source
 from fedtf.reader.parser import Parser
 from fedtf.reader.parsing import Parsing, Scaling
 from fedtf.reader.view import View
+from fedtf.records import storage
 from fedtf.records.dataset import StoredSplit
+from fedtf.records.excerpts import Excerpts
 from fedtf.records.scaling import BY_CLIENT, ClientScaling, divisor
 from fedtf.records.schema import Rows
 
 _SKEWED = 0.25  # The total variation between a client's labels and everyone's.
 _PIECES_PER_CLASS, _MOST_PIECES, _MOST_SLICES = 4, 40, 8
+_MOST_READS = 3  # times the rows that are wanted
 _BULK_BYTES, _MOST_BULK = 2**23, 16
 _LARGE_BATCH = 2**21  # Its parsing dwarfs the call.
 
@@ -47,6 +50,10 @@ class Supply:
     def _cache(self) -> Cache:
         return Cache(self.split)
 
+    @cached_property
+    def excerpts(self) -> Excerpts:
+        return Excerpts(self.split)
+
     def read_each(self, files: list[int]) -> Iterator[Rows]:
         return (self._cache if self.is_cached else self.split).read_each(files)
 
@@ -62,13 +69,22 @@ class Supply:
     def rows(self, view: View) -> Cached | Pieces:
         """A view that fits in memory, as a graph takes it."""
         if not self.is_cached:
-            return pieces_of(self.split, view, by_client=False)[0]
+            return pieces_of(self.split, view)[0]
         self._cache.fill(view.pieces(self.split.file_starts)[1].tolist())
         return Cached(self._cache.table, tf.constant(view.positions().astype(np.int32)))
 
+    def excerpts_for(self, rows: Source) -> Excerpts | None:
+        """None if TensorFlow's ops can read these rows, without reading too much else."""
+        if not isinstance(rows, Pieces):
+            return self.excerpts if isinstance(rows, Runs) else None
+        starts = self.split.file_starts
+        files = starts.searchsorted(rows.bases)
+        is_sparse = (starts[files + 1] - starts[files]).sum() > _MOST_READS * np.sum(rows.sizes)
+        return self.excerpts if is_sparse or storage.is_remote(self.stored.folder) else None
+
     def mixable_pieces(self, view: View, windows: int) -> Pieces:
         """The view's pieces, sorted by their clients' commonest label."""
-        pieces, clients = pieces_of(self.split, view, by_client=False)
+        pieces, clients = pieces_of(self.split, view)
         if self.schema.is_regression:
             return pieces
         counts = self.split.label_counts[clients]

@@ -20,15 +20,41 @@ def inline_map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.dat
     return _InlineMap(dataset, function)
 
 
+def _on_one_device(function: Callable[..., Any], dataset: tf.data.Dataset) -> Any:
+    """Marked so, a function of the dataset's elements is not optimised by each new iterator."""
+    return structured_function.StructuredFunctionWrapper(
+        _as_written(function),
+        "on_one_device",
+        dataset=dataset,
+        defun_kwargs={"experimental_ints_on_device": True},
+    )
+
+
+def for_each_iterator(make: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
+    """`make()` as each iterator starts: several times as soon as by `flat_map`."""
+    once = tf.data.Dataset.range(1)
+    wrapped = _on_one_device(lambda _: make(), once)
+    specs = wrapped.output_structure.element_spec
+    variant = gen_dataset_ops.flat_map_dataset(
+        tf.data.experimental.to_variant(once),
+        wrapped.function.captured_inputs,
+        f=wrapped.function,
+        **_outputs(specs),
+    )
+    return tf.data.experimental.from_variant(variant, specs)
+
+
+def _outputs(specs: Any) -> dict[str, list[Any]]:
+    flat = tf.nest.flatten(specs)
+    return {
+        "output_types": [spec.dtype for spec in flat],
+        "output_shapes": [spec.shape for spec in flat],
+    }
+
+
 class _InlineMap(dataset_ops.UnaryDataset):
     def __init__(self, dataset: tf.data.Dataset, function: Callable[..., Any]) -> None:
-        self._function = structured_function.StructuredFunctionWrapper(
-            _as_written(function),
-            "inline_map",
-            dataset=dataset,
-            # This marks it as a function of one device, which each new iterator need not optimise.
-            defun_kwargs={"experimental_ints_on_device": True},
-        )
+        self._function = _on_one_device(function, dataset)
         traced = self._function.function
         mapped = gen_dataset_ops.map_dataset(
             dataset._variant_tensor,
@@ -78,13 +104,11 @@ def rebatched(dataset: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.d
         lambda spec: tf.TensorSpec([size if drop_remainder else None, *spec.shape[1:]], spec.dtype),
         dataset.element_spec,
     )
-    flat = tf.nest.flatten(specs)
     variant = tf.raw_ops.RebatchDatasetV2(
         input_dataset=tf.data.experimental.to_variant(dataset),
         batch_sizes=size,
         drop_remainder=drop_remainder,
-        output_types=[spec.dtype for spec in flat],
-        output_shapes=[spec.shape for spec in flat],
+        **_outputs(specs),
     )
     return tf.data.experimental.from_variant(variant, specs)
 

@@ -65,6 +65,11 @@ def test_a_large_client_s_few_steps_draw_all_its_rows_alike_and_none_twice(small
             assert stats.chisquare(counts).pvalue > 1e-3
 
 
-def test_a_cohort_must_fit(small):
-    with pytest.raises(FedtfError, match="cohort has 219 rows"):
+def test_only_the_rows_that_a_round_takes_must_fit(small):
+    with pytest.raises(FedtfError, match="round has 219 rows"):
         small.load(memory=15_000).rounds(2, 8, seed=0)
+    read, cached = (
+        [r.x for r in small.load(memory=memory).rounds(2, 8, local_steps=2, seed=0).take(9)]
+        for memory in (15_000, "1GiB")
+    )
+    np.testing.assert_array_equal(read, cached)

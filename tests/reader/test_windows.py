@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 
 import fedtf
-from fedtf.reader import remote, streams
+from fedtf.reader import streams
 from fedtf.records import storage
+from fedtf.records.dataset import StoredSplit
 from support import gathered, images, python, rows_of, write_dataset
 
 LEFT_OPEN = """
@@ -56,8 +57,10 @@ def test_every_bit_of_a_row_survives_being_copied_as_floats(tmp_path, width, dty
 def test_the_next_window_is_read_while_one_is_used_and_no_third(path, monkeypatch):
     copy, fetched = storage.as_path("memory://ahead"), []
     copy.fs.put(str(path), copy.path, recursive=True)
-    fetch = remote._fetched
-    monkeypatch.setattr(remote, "_fetched", lambda urls: fetched.extend(urls) or fetch(urls))
+    content = StoredSplit.content
+    monkeypatch.setattr(
+        StoredSplit, "content", lambda *file: fetched.append(file) or content(*file)
+    )
     iterator = iter(stream(copy))
     next(iterator)
     deadline = time.monotonic() + 30

@@ -1,0 +1,55 @@
+"""Reads records from inside a graph, in Python. TensorFlow's ops read only whole, local files."""
+
+import atexit
+import threading
+import time
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from fedtf.errors import FedtfError
+from fedtf.ops.tensors import checked
+from fedtf.reader.cache import untouched
+from fedtf.records.excerpts import Excerpts
+
+_QUIET_SECONDS = 0.1
+_exiting, _was_asked = threading.Event(), threading.Event()
+_busy_threads: set[int] = set()
+
+
+def fetched(excerpts: Excerpts, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """A matrix of the records at these positions of the split, each once, and each one's place."""
+    records, places, failure = tf.numpy_function(
+        partial(_read, excerpts), [positions], [tf.uint8, tf.int32, tf.string], stateful=False
+    )
+    records.set_shape([None, excerpts.record_bytes])
+    places.set_shape(positions.shape)
+    failure.set_shape([])
+    return checked((records, places), failure == "", failure)
+
+
+def _read(excerpts: Excerpts, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, bytes]:
+    """An error is returned, since TensorFlow would log a raised one with its traceback."""
+    _busy_threads.add(threading.get_ident())
+    distinct, places = np.unique(positions, return_inverse=True)
+    records, failure = untouched((len(distinct), excerpts.record_bytes), np.dtype(np.uint8)), ""
+    try:
+        if _exiting.is_set():
+            raise FedtfError("Python is exiting.")
+        excerpts.read(distinct, records)
+    except FedtfError as error:
+        failure = str(error)
+    finally:
+        _was_asked.set()
+        _busy_threads.discard(threading.get_ident())
+    return records, places.astype(np.int32), failure.encode()
+
+
+@atexit.register
+def _stop_reading_ahead() -> None:
+    """A thread that is in Python as it shuts down never returns, and its iterator waits for it."""
+    _exiting.set()
+    while _busy_threads or _was_asked.is_set():
+        _was_asked.clear()
+        time.sleep(_QUIET_SECONDS)

@@ -1,0 +1,70 @@
+"""Reads some rows of a split without the rest of their files, and checks them all the same.
+
+A file is first read whole, against the manifest. The checksums of its blocks, taken then, vouch for
+every later read of a part.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+
+from fedtf.records import storage
+from fedtf.records.dataset import StoredSplit
+from fedtf.threads import ahead
+
+_BLOCK_BYTES = 2**14
+_LOCAL_BYTES, _REMOTE_BYTES = 2**21, 2**24  # to ask for at once
+
+
+class Excerpts:
+    """Those of the same files are equal, so that a graph's trace serves every `load` of them."""
+
+    def __init__(self, split: StoredSplit) -> None:
+        self._split, self._folder = split, split.dataset.folder
+        self._is_remote = storage.is_remote(self._folder)
+        self.schema, self.record_bytes = split.dataset.schema, split.dataset.layout.record_bytes
+        at_once = _REMOTE_BYTES if self._is_remote else _LOCAL_BYTES
+        self.rows_at_once = -(-at_once // self.record_bytes)
+        self._block_rows = max(_BLOCK_BYTES // self.record_bytes, 1)
+        self._block_checksums: dict[int, np.ndarray] = {}
+        files = " ".join(file.name + file.checksum for file in split.info.files)
+        self._identity = str(self._folder), self.schema, storage.checksum(files.encode())
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Excerpts) and self._identity == other._identity
+
+    def read(self, positions: np.ndarray, records: np.ndarray) -> None:
+        """Fills the matrix `records` with those at these distinct, ascending positions."""
+        starts = self._split.file_starts
+        cuts = positions.searchsorted(starts)
+
+        def fill(file: int) -> None:
+            own = slice(cuts[file], cuts[file + 1])
+            content, places = self._with_rows(file, positions[own] - starts[file])
+            rows = np.frombuffer(content, np.uint8).reshape(-1, self.record_bytes)
+            rows.take(places, 0, records[own], "clip")  # The default mode copies twice.
+
+        files = np.flatnonzero(np.diff(cuts)).tolist()
+        list(ahead(fill, files, self._split.files_at_once) if self._is_remote else map(fill, files))
+
+    def _with_rows(self, file: int, rows: np.ndarray) -> tuple[bytes, np.ndarray]:
+        """Sound records of a file, and the places among them of these rows."""
+        entry, size = self._split.info.files[file], self._block_rows * self.record_bytes
+        if len(rows) == entry.rows:
+            return self._split.content(file), rows
+        if file in self._block_checksums:
+            blocks, within = np.divmod(rows, self._block_rows)
+            wanted = np.arange(blocks[0], blocks[-1] + 1)
+            if not self._is_remote:  # There one request is quicker than several shorter ones.
+                wanted = wanted[np.bincount(blocks - blocks[0]) > 0]
+            # If this read fails, that of the whole file says why.
+            with suppress(OSError):
+                content = storage.read_blocks(self._folder / entry.name, wanted.tolist(), size)
+                if storage.checksums(content, size) == self._block_checksums[file][wanted].tolist():
+                    return content, wanted.searchsorted(blocks) * self._block_rows + within
+        content = self._split.content(file)
+        self._block_checksums[file] = np.array(storage.checksums(content, size), np.uint64)
+        return content, rows
