@@ -1,9 +1,7 @@
-"""Rounds, devices, many clients, and data larger than memory."""
+"""Rounds, devices and many clients."""
 
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -22,7 +20,7 @@ from harness import (
     scratch,
     source,
 )
-from stock import AUTO, Stock, taking
+from stock import Stock, taking
 
 cpus = [tf.config.LogicalDeviceConfiguration()] * 4
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], cpus)
@@ -160,26 +158,6 @@ compare(
 )
 peers.clear()
 
-
-def beyond_memory(name, path, batch):
-    os.sync()  # Or writing it out would take a core from the contenders.
-    stock, peers = Stock(path), {}
-    budget, steps = stock.rows // 10 * stock.schema.row_bytes, stock.rows // batch
-    files = tf.data.Dataset.from_tensor_slices(stock.files).shuffle(len(stock.files)).repeat()
-    for cycle in (4, 16):
-        records = files.interleave(tf.data.TFRecordDataset, cycle, 16, AUTO, deterministic=False)
-        batches = records.shuffle(stock.rows // 10).batch(batch).map(stock.whole, AUTO).prefetch(2)
-        peers[f"stock, interleaving {cycle} files"] = taking(steps, batches)
-    ours = taking(steps, fedtf.load(path, memory=budget).stream(batch, seed=0))
-    limit = "reading the files", lambda: [len(Path(file).read_bytes()) for file in stock.files]
-    compare(f"`stream({batch})` of {name}, ten times `memory`", ours, peers, limit=limit, per=steps)
-
-
-rows = generated.epsilon(folder / "rows", 100_000)
-for name, files in (("epsilon", rows), ("cifar10", source("cifar10")), ("adult", source("adult"))):
-    path = fedtf.convert(name, folder / name, source=files, clients=100)
-    for batch in (32, 256):
-        beyond_memory(name, path, batch)
 
 path = fedtf.convert(
     "csv",
