@@ -45,54 +45,61 @@ class Members(NamedTuple):
     cohorts: tf.Tensor | None
 
 
+class _Plan(NamedTuple):
+    number: tf.Tensor
+    cohort: tf.Tensor  # as places among the members
+    places: tf.Tensor  # among the view's rows, for each slot
+    mask: tf.Tensor
+
+
 def rounds(
-    schedule: Schedule,
-    rows: Source,
-    members: Members,
-    scaling: Scaling | None,
-    at: Progress,
+    schedule: Schedule, rows: Source, members: Members, scaling: Scaling | None, at: Progress
 ) -> Any:
     """Of `Runs`, each round reads only the rows that it takes."""
-    batching, starts = (
-        schedule.batching,
-        tf.cumsum(tf.cast(members.sizes, tf.int64), exclusive=True),
-    )
-
-    def cohort_of(number: tf.Tensor) -> tf.Tensor:
-        if members.cohorts is not None:
-            return tf.reshape(members.cohorts, [-1, schedule.cohort])[number]
-        order = orders.permuted(tf.range(tf.size(members.ids)), at.key, number)
-        return tf.ensure_shape(order[: schedule.cohort], [schedule.cohort])
+    batching = schedule.batching
 
     def taken(held: Cached | Runs, places: tf.Tensor) -> Table:
-        if isinstance(held, Cached):
-            return orders.taking(batching, rows)(held.table, tf.gather(held.positions, places))
-        return Table.take(*read(batching.excerpts, held, places))
+        if isinstance(held, Runs):
+            return Table.take(*read(batching.excerpts, held, places))
+        return orders.taking(batching, rows)(held.table, tf.gather(held.positions, places))
 
-    def one(held: Cached | Runs, buffers: Buffers | None, number: tf.Tensor) -> Any:
-        cohort = cohort_of(number)
-        sizes = tf.gather(members.sizes, cohort)
-        own, mask = slots(schedule, sizes, at.key, number)
-        places = tf.reshape(tf.cast(own, tf.int64) + tf.gather(starts, cohort)[:, None, None], [-1])
+    def one(held: Cached | Runs, buffers: Buffers | None, plan: _Plan) -> Any:
         fused_rows = None
         if batching.fused:
-            fused_rows = places.shape[0] or rounded_up(tf.size(places), _FEW_ROWS, _FEW_ROWS)
-        seed = orders.augmenting_seed(at.key, number)
+            slot_count = tf.size(plan.places)
+            fused_rows = plan.places.shape[0] or rounded_up(slot_count, _FEW_ROWS, _FEW_ROWS)
+        seed, mask = orders.augmenting_seed(at.key, plan.number), tf.reshape(plan.mask, [-1])
         parsed = batching.parsing(
-            taken(held, places), scaling, seed, fused_rows, tf.reshape(mask, [-1]), buffers
+            taken(held, plan.places), scaling, seed, fused_rows, mask, buffers
         )
         shape = [schedule.cohort, schedule.steps or -1, batching.size]
         x, y, *ids = tf.nest.map_structure(lambda t: tf.reshape(t, [*shape, *t.shape[1:]]), parsed)
-        head = tf.gather(members.ids, cohort), tf.cast(sizes, tf.int64)
-        return (RoundWithIds if ids else Round)(*head, x, y, mask, *ids)
+        sizes = tf.cast(tf.gather(members.sizes, plan.cohort), tf.int64)
+        head = tf.gather(members.ids, plan.cohort), sizes
+        return (RoundWithIds if ids else Round)(*head, x, y, plan.mask, *ids)
 
     def all_rounds(held: Cached | Runs) -> Dataset:
-        numbers = Dataset.range(at.first_step, at.epochs)
+        plans = _plans(schedule, members, at)
         return orders.with_buffers(
-            batching, _AHEAD, lambda buffers: inline_map(numbers, partial(one, held, buffers))
+            batching, _AHEAD, lambda buffers: inline_map(plans, partial(one, held, buffers))
         )
 
-    made = (
-        all_rounds(rows) if isinstance(rows, Runs) else orders.with_rows(batching, rows, all_rounds)
-    )
-    return orders.ready(made, at, _AHEAD)
+    if isinstance(rows, Runs):
+        return orders.ready(all_rounds(rows), at, _AHEAD)
+    return orders.ready(orders.with_rows(batching, rows, all_rounds), at, _AHEAD)
+
+
+def _plans(schedule: Schedule, members: Members, at: Progress) -> Dataset:
+    """They have a thread of their own, since for a small round they are half of the work."""
+    starts = tf.cumsum(tf.cast(members.sizes, tf.int64), exclusive=True)
+
+    def plan(number: tf.Tensor) -> _Plan:
+        if members.cohorts is None:
+            cohort = orders.first_permuted(schedule.cohort, tf.size(members.ids), at.key, number)
+        else:
+            cohort = tf.reshape(members.cohorts, [-1, schedule.cohort])[number]
+        own, mask = slots(schedule, tf.gather(members.sizes, cohort), at.key, number)
+        places = tf.cast(own, tf.int64) + tf.gather(starts, cohort)[:, None, None]
+        return _Plan(number, cohort, tf.reshape(places, [-1]), mask)
+
+    return inline_map(Dataset.range(at.first_step, at.epochs), plan).prefetch(1)

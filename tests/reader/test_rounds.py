@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import fedtf
 from fedtf import FedtfError
+from fedtf.reader import orders
 
 
 @pytest.mark.parametrize("memory", ["1GiB", 58_000])
@@ -41,6 +45,20 @@ def test_clients_are_drawn_alike_and_never_empty(small):
     counts = np.bincount(np.concatenate([r.clients for r in rounds]))
     assert counts[1] == 0
     assert stats.chisquare(np.delete(counts, 1)).pvalue > 1e-3
+
+
+@given(
+    st.integers(1, 40),
+    st.integers(0, 5000),
+    st.integers(-(2**63), 2**63 - 1),
+    st.integers(0, 2**40),
+)
+def test_a_cohort_is_the_start_of_tensorflow_s_shuffle_of_all_clients(count, others, key, number):
+    seed = tf.constant(key, tf.int64), tf.constant(number, tf.int64)
+    whole = orders.permuted(tf.range(count + others), *seed)
+    np.testing.assert_array_equal(
+        orders.first_permuted(count, count + others, *seed), whole[:count]
+    )
 
 
 def test_local_steps_and_given_cohorts(small):
