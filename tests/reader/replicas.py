@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from itertools import islice
 
 import keras
@@ -37,6 +38,11 @@ def rows(batches):
         part for *_, ids in batches for part in strategy.experimental_local_results(ids["row"])
     )
     return [row for part in parts for row in part.numpy().tolist()]
+
+
+def waited():
+    time.sleep(0.03)
+    return True
 
 
 @tf.function
@@ -77,4 +83,9 @@ if not is_cluster:
             model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True))
         fit = model.fit(batches, epochs=8, steps_per_epoch=steps, verbose=0, shuffle=False)
         report["fits"].append(fit.history["loss"])
+    # Each iterator is dropped while its thread waits for a batch, which must not end the process.
+    slow = data.stream(16, seed=0).filter(lambda *_: tf.numpy_function(waited, [], tf.bool))
+    for _ in range(3):
+        next(iter(strategy.experimental_distribute_dataset(slow)))
+        next(iter(strategy.distribute_datasets_from_function(lambda _: slow)))
 print(json.dumps(report))
