@@ -116,6 +116,7 @@ def convert(
                 test_location=_text(test_source),
                 values=values,
                 owner_columns=recipe.owner_columns,
+                key_columns=recipe.key_columns,
                 holds_test_out=test is not None or test_rows is not None,
                 files=files,
             )

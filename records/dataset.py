@@ -43,12 +43,16 @@ class StoredDataset:
 
     def client_index(self, client: object) -> int:
         """A client's place in the arrays of sizes and label counts, from its id or name."""
-        first, names = self.manifest.first_client, self.manifest.client_names
+        first = self.manifest.first_client
         if isinstance(client, str):
-            if client not in (names or ()):
-                raise unknown("client name", client, names or ())
-            return (names or []).index(client)
+            if client not in self._places_by_name:
+                raise unknown("client name", client, self._places_by_name)
+            return self._places_by_name[client]
         return whole_number("client", client, first, first + self.manifest.num_clients - 1) - first
+
+    @cached_property
+    def _places_by_name(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.manifest.client_names or ())}
 
     def check_is_not(self, out: storage.Location) -> None:
         """For what is made from this dataset, and so must not replace it."""

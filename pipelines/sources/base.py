@@ -22,6 +22,7 @@ class Request:
     values: Values
     # The columns that name a row's client or group.
     owner_columns: tuple[str, ...]
+    key_columns: tuple[str, ...]  # Those, and any other that the partitioner reads.
     # Whether the user holds a test split out, so that the source need not bring one.
     holds_test_out: bool
     files: Files

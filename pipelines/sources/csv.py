@@ -73,6 +73,16 @@ class _File:
             )
         return other
 
+    def check_counts_alike(self, given: str, features: list[str]) -> None:
+        """A partitioner counts among the features, and the other options in the file."""
+        if is_position(given) and given not in features:
+            feature, own = features[find(given, features, "feature")], self.named(given)
+            if feature != own:
+                raise FedtfError(
+                    f"Not all columns of {self.name} are features, so the position {given} may "
+                    f"mean {own!r} or {feature!r}. Give the name."
+                )
+
     @cached_property
     def _rows(self) -> list[list[str]]:
         return list(islice(self.head.sample(self.text), 2000))
@@ -110,6 +120,8 @@ def csv(request: Request) -> Source:
     features = [name for name in names if name not in unused]
     if not features:
         raise FedtfError(f"{first.name} has no column left to use as a feature.")
+    for given in set(request.key_columns) - set(owners):
+        first.check_counts_alike(given, features)
     chosen = {label, *features, *owners.values(), *dropped}
     texts = {*categorical, *owners.values()}
     texts |= {name for name in (*features, label) if name not in texts and _is_text(name, files)}

@@ -70,7 +70,7 @@ def _without_index(lines: list[str]) -> list[str]:
 
 
 def _has_columns(line: str) -> bool:
-    return not set(_SEPARATORS).isdisjoint(re.sub('"[^"]*"', "", line))
+    return not set(_SEPARATORS + " ").isdisjoint(re.sub('"[^"]*"', "", line))
 
 
 def _unquoted(cell: str) -> str:

@@ -502,3 +502,11 @@ def test_the_header_of_savetxt_is_read(convert, file, label):
     np.savetxt(source, [[1.5, 2, 0], [3.5, 4, 1], [5.5, 6, 0]], header="a b y")
     found = stored(convert("csv", source=source, label=label))
     assert (found.schema.column_names, found.y.tolist()) == (("a", "b"), [0, 1, 0])
+
+
+def test_a_feature_s_position_must_be_the_same_in_the_file(convert, file):
+    source = file("t.csv", "a,label,b,c\n" + "".join(f"{n},{n % 2},{-n},7\n" for n in range(8)))
+    found = stored(convert("csv", source=source, partition="feature:column=0", clients=2))
+    assert found.clients.tolist() == [0] * 4 + [1] * 4
+    with pytest.raises(FedtfError, match="position 2 may mean 'b' or 'c'"):
+        convert("csv", source=source, partition="feature:column=2", clients=2)

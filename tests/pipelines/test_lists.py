@@ -85,6 +85,7 @@ def test_owners_that_are_spelt_two_ways_are_refused_until_the_user_decides(conve
     [
         ("site\na\nb\na\nb", "gives 5 owners.*If 'site' is a heading"),
         ('"p7";"a"\n"p8";"b"\n"p9";\n"p3";"b"', "several columns"),
+        ("0 5\n1 3\n2 5\n3 3", "several columns, as in '3 3'"),
         ("p7,a\np8,b\np9,a\np3,b", "several columns, as in 'p3,b'"),
     ],
 )
