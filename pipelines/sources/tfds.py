@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
 
-from fedtf.errors import FedtfError
-from fedtf.pipelines.columns import column_of
+from fedtf.errors import FedtfError, unknown
+from fedtf.pipelines.columns import column_of, is_position
 from fedtf.pipelines.sources import tfds_records
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
 from fedtf.pipelines.sources.download import few_retries
@@ -17,6 +18,7 @@ from fedtf.records import storage
 from fedtf.records.schema import SPLITS
 
 _MANY_ROWS = 1000
+_NO_LABEL = -1
 
 
 def tfds(request: Request) -> Source:
@@ -47,6 +49,8 @@ def prepared(request: Request, folder: str) -> Source:
 
     folder = str(storage.as_path(folder).absolute())
     info = tensorflow_datasets.builder_from_directory(folder).info
+    if "train" not in info.splits:
+        raise FedtfError(f"{info.name} has no split named train, only {', '.join(info.splits)}.")
     keys = info.supervised_keys
     if not keys or len(keys) != 2 or not all(isinstance(key, str) for key in keys):
         raise FedtfError(f"{info.name} has no supervised keys that name one input and one label.")
@@ -64,7 +68,14 @@ def prepared(request: Request, folder: str) -> Source:
     for file in request.files.list(folder):
         if file.basename == "dataset_info.json":
             request.files.use(file)
-    owners = [key for key in request.owner_columns if key in info.features]
+    owners = [key for key in request.key_columns if key in info.features]
+    for key in request.owner_columns:
+        if key not in owners and not is_position(key):
+            raise unknown(f"feature of {info.name}:", key, info.features.keys())
+    for key in (key for key in owners if info.features[key].shape != ()):
+        raise FedtfError(
+            f"{info.name}: {key} must have one value for each row, to be partitioned by."
+        )
     step = rows_per_block(math.prod(values.shape) * np.dtype(values.np_dtype).itemsize)
     splits = [split for split in SPLITS if split in info.splits]
     names = tuple(getattr(label, "names", ()))
@@ -77,8 +88,10 @@ def prepared(request: Request, folder: str) -> Source:
             reads = [partial(tfds_records.batches, *shard, features, step) for shard in shards]
         else:
             files = [f"{folder}, {split}"]
-            reads = [partial(_by_tensorflow, folder, split, list(features), step)]
-        return Part(split, partial(_read, files, reads, x, y, owners), len(files))
+            is_array_record = info.file_format == tensorflow_datasets.core.FileFormat.ARRAY_RECORD
+            batches = _by_data_source if is_array_record else _by_tensorflow
+            reads = [partial(batches, folder, split, list(features), step)]
+        return Part(split, partial(_read, files, reads, x, y, bool(names), owners), len(files))
 
     return Source(
         parts=list(map(part, splits)),
@@ -89,13 +102,31 @@ def prepared(request: Request, folder: str) -> Source:
 
 
 def _read(
-    files: list[str], reads: list[Any], x: str, y: str, owners: list[str], piece: int
+    files: list[str],
+    reads: list[Any],
+    x: str,
+    y: str,
+    has_classes: bool,
+    owners: list[str],
+    piece: int,
 ) -> Iterator[Block]:
     first = 0
     for batch in reads[piece]():
         keys = {key: column_of(batch[key]) for key in owners}
-        yield Block(batch[x], column_of(batch[y]), row_places(files[piece], first), keys)
+        labels = batch[y]
+        if has_classes and (labels == _NO_LABEL).any():
+            labels = np.where(labels == _NO_LABEL, np.nan, labels)
+        yield Block(batch[x], column_of(labels), row_places(files[piece], first), keys)
         first += len(batch[x])
+
+
+def _by_data_source(folder: str, split: str, keys: list[str], step: int) -> Any:
+    import tensorflow_datasets
+
+    source = tensorflow_datasets.builder_from_directory(folder).as_data_source(split)
+    for places in batched(range(len(source)), step, strict=False):
+        rows = source.__getitems__(list(places))
+        yield {key: np.array([row[key] for row in rows]) for key in keys}
 
 
 def _by_tensorflow(folder: str, split: str, keys: list[str], step: int) -> Any:

@@ -14,7 +14,7 @@ COLOUR, _ = images(12, (8, 6, 3))
 FLOATS = np.random.default_rng(0).normal(size=(12, 2, 3))
 
 
-def prepared(folder, feature, values):
+def prepared(folder, feature, values, labels=DIGITS, splits=("train", "test"), **options):
     """A dataset of three files a split, as `tfds build` leaves it."""
 
     class Tiny(tfds.core.GeneratorBasedBuilder, skip_registration=True):
@@ -30,13 +30,13 @@ def prepared(folder, feature, values):
             )
 
         def _split_generators(self, _):
-            return {split: self._generate_examples() for split in ("train", "test")}
+            return {split: self._generate_examples() for split in splits}
 
         def _generate_examples(self):
-            rows = zip(values, DIGITS, "éabcabcabcab")
+            rows = zip(values, labels, "éabcabcabcab")
             return enumerate({"image": x, "label": y, "site": site} for x, y, site in rows)
 
-    builder = Tiny(data_dir=folder)
+    builder = Tiny(data_dir=folder, **options)
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(num_shards=3))
     return builder
 
@@ -71,6 +71,31 @@ def test_rows_are_those_that_tfds_itself_gives_in_order(convert, tmp_path, small
     np.testing.assert_array_equal(found.x, rows["image"].reshape(12, -1))
     assert found.y.tolist() == rows["label"].tolist()
     assert ["abcé"[client].encode() for client in found.clients] == rows["site"].tolist()
+
+
+def test_array_records_are_read_and_a_label_of_minus_one_is_missing(convert, tmp_path):
+    labels = [-1, *DIGITS[1:]]
+    builder = prepared(tmp_path / "tfds", *CASES["png"], labels, file_format="array_record")
+    with pytest.raises(FedtfError, match="the label is missing"):
+        convert("tfds:mnist", source=builder.data_dir)
+    found = stored(convert("tfds:mnist", source=builder.data_dir, missing="drop"))
+    assert sorted(zip(map(bytes, found.x), found.y)) == sorted(
+        zip(map(bytes, COLOUR[1:]), labels[1:])
+    )
+
+
+@pytest.mark.parametrize(
+    ("splits", "group", "cause"),
+    [
+        (["large"], None, "no split named train"),
+        (["train"], "image", "one value"),
+        (["train"], "town", "site"),
+    ],
+)
+def test_a_dataset_that_lacks_what_is_needed_says_so(convert, tmp_path, splits, group, cause):
+    builder = prepared(tmp_path / "tfds", *CASES["png"], splits=splits)
+    with pytest.raises(FedtfError, match=cause):
+        convert("tfds:mnist", source=builder.data_dir, group=group, test=0.3)
 
 
 def test_a_named_dataset_is_found_in_tfdss_folder_and_damage_is_named(convert, tmp_path):
