@@ -1,20 +1,38 @@
-"""Mends TensorFlow's distributed iterator, for datasets that it does not rewrite, such as ours.
+"""Mends two things that `tf.distribute` does to datasets with no graph rewrites, such as ours.
 
-Keras's `fit` and a user's own `strategy` make that iterator, so it is mended in place.
+Keras's `fit` and a user's own strategy do them too, so TensorFlow is mended in place.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.dataset_ops import UnaryUnchangedStructureDataset
 from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
+from tensorflow.python.distribute import input_ops
 
 from fedtf.memory import keep_freed_blocks
 
 
+@functools.cache
+def mend_distribution() -> None:
+    OwnedMultiDeviceIterator.__init__ = _anchoring(OwnedMultiDeviceIterator.__init__)
+    input_ops.auto_shard_dataset = _only_among_several(input_ops.auto_shard_dataset)
+
+
+def _anchoring(start: Callable[..., None]) -> Callable[..., None]:
+    def mended(iterator: Any, dataset: Any = None, *arguments: Any, **options: Any) -> None:
+        if _has_no_rewrites(dataset):
+            dataset = _Anchored(dataset, dataset._variant_tensor)
+        start(iterator, dataset, *arguments, **options)
+        keep_freed_blocks()  # The first such iterator undoes that.
+
+    return mended
+
+
 class _Anchored(UnaryUnchangedStructureDataset):
-    """The iterator ends the dataset with options, and frees them while its thread may still read.
+    """The iterator ends a dataset with options, and frees them while its thread may still read.
 
     That is a segmentation fault. A `take` after them lives for as long as it is read.
     """
@@ -23,19 +41,18 @@ class _Anchored(UnaryUnchangedStructureDataset):
         return super().with_options(*arguments).take(-1)
 
 
-@functools.cache
-def mend_iterator() -> None:
-    start = OwnedMultiDeviceIterator.__init__
+def _only_among_several(shard: Callable[..., Any]) -> Callable[..., Any]:
+    """Sharding for one worker drops no row, and copies the whole cache."""
 
-    @functools.wraps(start)
-    def mended(self: Any, dataset: Any = None, *arguments: Any, **options: Any) -> None:
-        if dataset is not None and _is_not_rewritten(dataset):
-            dataset = _Anchored(dataset, dataset._variant_tensor)
-        start(self, dataset, *arguments, **options)
-        keep_freed_blocks()  # The first of these iterators undoes that.
+    def mended(dataset: Any, num_shards: int, *arguments: Any, **options: Any) -> Any:
+        if num_shards == 1 and _has_no_rewrites(dataset):
+            return dataset
+        return shard(dataset, num_shards, *arguments, **options)
 
-    OwnedMultiDeviceIterator.__init__ = mended
+    return mended
 
 
-def _is_not_rewritten(dataset: tf.data.Dataset) -> bool:
+def _has_no_rewrites(dataset: Any) -> bool:
+    if not isinstance(dataset, tf.data.Dataset):
+        return False
     return dataset.options().experimental_optimization.apply_default_optimizations is False

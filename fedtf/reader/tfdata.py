@@ -10,7 +10,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_dataset_ops
 
 from fedtf.ops.calls import packed
-from fedtf.reader.distributed import mend_iterator
+from fedtf.reader.distributed import mend_distribution
 
 ENDLESS = 2**62
 _as_written = tf.autograph.experimental.do_not_convert
@@ -166,7 +166,7 @@ def _traced(builder: Any, constants: Hashable, structure: _Structure, specs: Any
 
 def finished(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """The dataset as users get it."""
-    mend_iterator()
+    mend_distribution()
     options = tf.data.Options()
     # There is nothing here to tune or rewrite, and trying to would copy the cache.
     options.autotune.enabled = False

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import sys
 import time
 from itertools import islice
@@ -68,6 +69,8 @@ report = {
         count(load("uneven").distribute(strategy, 16, seed=0, by="clients", epochs=1))
     ),
 }
+plain = strategy.experimental_distribute_dataset(load("one").batches(16))
+report["finite"]["one by TensorFlow"] = rows(plain)
 resumed = rows(islice(load("uneven").distribute(strategy, 16, seed=0, start_step=20), 6))
 report["resumes"] = resumed == report["endless"][-len(resumed) :]
 
@@ -83,6 +86,11 @@ if not is_cluster:
             model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True))
         fit = model.fit(batches, epochs=8, steps_per_epoch=steps, verbose=0, shuffle=False)
         report["fits"].append(fit.history["loss"])
+    large = load("large")
+    next(iter(large.stream(16, seed=0)))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    next(iter(strategy.experimental_distribute_dataset(large.stream(16, seed=0))))
+    report["kibibytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     # Each iterator is dropped while its thread waits for a batch, which must not end the process.
     slow = data.stream(16, seed=0).filter(lambda *_: tf.numpy_function(waited, [], tf.bool))
     for _ in range(3):

@@ -42,10 +42,13 @@ def check(reports):
 
 
 def test_mirrored_strategy_on_four_devices(folders):
+    x = np.zeros((2000, 256, 256, 1), np.uint8)
+    write_dataset(folders / "whole/large", {"train": (x, np.arange(2000) % 2, [2000])})
     finished = python(PROGRAM, folders / "whole")
     assert finished.returncode == 0, finished.stderr
     report = json.loads(finished.stdout)
     check([report])
+    assert report["kibibytes"] < x.nbytes / 2048  # The cache is not copied.
     assert all(losses[-1] < losses[0] for losses in report["fits"])
 
 
