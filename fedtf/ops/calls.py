@@ -3,12 +3,14 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 from tensorflow.python.autograph.core import config as autograph
+from tensorflow.python.data.ops import debug_mode
 from tensorflow.python.eager import context, execute
 from tensorflow.python.eager.record import could_possibly_record
 from tensorflow.python.util import _pywrap_util_port
@@ -36,6 +38,19 @@ def replayed(
             return traced(function, constants, specs, False)(tensors)
     with _is_bound_for_a_graph.set(True):
         return function(*constants, *tensors)
+
+
+@contextmanager
+def without_debugging() -> Iterator[None]:
+    """For our own traces, which `enable_check_numerics` and `tf.data`'s debug mode would break."""
+    state = context.context()
+    is_in_callback, debugs_data = state.invoking_op_callbacks, debug_mode.DEBUG_MODE
+    state.invoking_op_callbacks, debug_mode.DEBUG_MODE = True, False
+    try:
+        yield
+    finally:
+        state.invoking_op_callbacks = is_in_callback
+        debug_mode.DEBUG_MODE |= debugs_data  # Another thread may have restored it already.
 
 
 def is_under_xla() -> bool:
@@ -71,7 +86,7 @@ def traced(
     def bound(*tensors: tf.Tensor) -> Any:
         return function(*constants, *tensors)
 
-    with tf.init_scope():
+    with tf.init_scope(), without_debugging():
         graph = tf.function(bound, jit_compile=jit or None, autograph=False)
         graph = graph.get_concrete_function(*(tf.TensorSpec(*spec) for spec in specs))
     name, outputs, model = graph.name.decode(), len(graph.outputs), graph.structured_outputs

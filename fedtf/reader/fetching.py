@@ -26,7 +26,7 @@ def fetched(excerpts: Excerpts, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Ten
     records.set_shape([None, excerpts.record_bytes])
     places.set_shape(positions.shape)
     failure.set_shape([])
-    return checked((records, places), failure == "", failure)
+    return checked((records, places), tf.equal(failure, ""), failure)
 
 
 def _read(excerpts: Excerpts, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, bytes]:

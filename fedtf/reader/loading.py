@@ -148,7 +148,7 @@ def _records(schema: Schema, piece: Pieces) -> tf.Tensor:
     content = tf.io.read_file(piece.paths)
     sound = tf.bitcast(tf.fingerprint(content[None])[0], tf.int64) == piece.checksums
     cure = " is damaged: its checksum differs from the manifest's. Copy or convert it again."
-    content = checked(content, sound, piece.paths + cure)
+    content = checked(content, sound, tf.strings.join([piece.paths, cure]))
     records = tf.reshape(tf.io.decode_raw(content, tf.uint8), [-1, layout_of(schema).record_bytes])
     return records[piece.firsts : piece.firsts + piece.sizes]
 

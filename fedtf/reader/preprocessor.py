@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import FedtfError
+from fedtf.ops.calls import without_debugging
 from fedtf.ops.tensors import as_tensor, checked
 from fedtf.reader.parsing import Parsing, Scaling
 from fedtf.reader.raw_columns import Categories, as_column, numbers
@@ -60,6 +61,7 @@ class Preprocessor(tf.Module):
             raise FedtfError(f"Expected a batch of {schema.shape}, not the shape {rows.shape}.")
         return self._traced(rows.dtype)(tf.reshape(rows, [-1, *schema.shape]))
 
+    @without_debugging()
     def _trace(self, types: tf.DType | tuple[tf.DType, ...]) -> Any:
         """For any number of rows of an array, or of columns."""
         schema, function = self._schema(), self.__dict__["__call__"]

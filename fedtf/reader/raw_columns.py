@@ -49,9 +49,8 @@ class Categories(tf.Module):
         others = tf.gather_nd(text, places)
         loose = self._loose.lookup(_folded(others))
         strange = tf.boolean_mask(others, loose == _UNKNOWN)
-        message = f"Column {self._column!r} has an unknown category: " + tf.strings.reduce_join(
-            strange[:1]
-        )
+        cause = f"Column {self._column!r} has an unknown category: "
+        message = tf.strings.join([cause, tf.strings.reduce_join(strange[:1])])
         codes = tf.tensor_scatter_nd_update(exact, places, loose)
         return checked(codes, tf.size(strange) == 0, message)
 
@@ -61,7 +60,7 @@ def numbers(given: tf.Tensor) -> tf.Tensor:
     if given.dtype != tf.string:
         return given
     text = tf.strings.strip(given)
-    is_missing = tf.reduce_any(text[:, None] == MISSING_NUMBER, 1)
+    is_missing = tf.reduce_any(tf.equal(text[:, None], MISSING_NUMBER), 1)
     return tf.strings.to_number(tf.where(is_missing, "nan", text), tf.float64)
 
 

@@ -9,7 +9,7 @@ from tensorflow.python.data.ops import dataset_ops, interleave_op, iterator_ops,
 from tensorflow.python.eager import context
 from tensorflow.python.ops import gen_dataset_ops
 
-from fedtf.ops.calls import packed
+from fedtf.ops.calls import packed, without_debugging
 from fedtf.reader.distributed import mend_distribution
 
 ENDLESS = 2**62
@@ -153,6 +153,7 @@ class _Structure:
 
 
 @functools.lru_cache(maxsize=256)
+@without_debugging()
 def _traced(builder: Any, constants: Hashable, structure: _Structure, specs: Any) -> Any:
     def bound(*present: tf.Tensor) -> tf.data.Dataset:
         given = iter(present)
