@@ -5,6 +5,7 @@ every later read of a part.
 """
 
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Excerpts:
         at_once = _REMOTE_BYTES if self._is_remote else _LOCAL_BYTES
         self.rows_at_once = -(-at_once // self.record_bytes)
         self._block_rows = max(_BLOCK_BYTES // self.record_bytes, 1)
-        self._block_checksums: dict[int, np.ndarray] = {}
+        self._checked: dict[int, tuple[Path, np.ndarray]] = {}  # with the blocks' checksums
         files = " ".join(file.name + file.checksum for file in split.info.files)
         self._identity = str(self._folder), self.schema, storage.checksum(files.encode())
 
@@ -55,16 +56,22 @@ class Excerpts:
         entry, size = self._split.info.files[file], self._block_rows * self.record_bytes
         if len(rows) == entry.rows:
             return self._split.content(file), rows
-        if file in self._block_checksums:
-            blocks, within = np.divmod(rows, self._block_rows)
-            wanted = np.arange(blocks[0], blocks[-1] + 1)
-            if not self._is_remote:  # There one request is quicker than several shorter ones.
-                wanted = wanted[np.bincount(blocks - blocks[0]) > 0]
+        if file in self._checked:
+            (path, known), (blocks, places) = self._checked[file], self._blocks_with(rows)
             # If this read fails, that of the whole file says why.
             with suppress(OSError):
-                content = storage.read_blocks(self._folder / entry.name, wanted.tolist(), size)
-                if storage.checksums(content, size) == self._block_checksums[file][wanted].tolist():
-                    return content, wanted.searchsorted(blocks) * self._block_rows + within
+                content = storage.read_blocks(path, blocks, size)
+                if storage.checksums(content, size) == known[blocks].tolist():
+                    return content, places
         content = self._split.content(file)
-        self._block_checksums[file] = np.array(storage.checksums(content, size), np.uint64)
+        known = np.array(storage.checksums(content, size), np.uint64)
+        self._checked[file] = self._folder / entry.name, known
         return content, rows
+
+    def _blocks_with(self, rows: np.ndarray) -> tuple[list[int], np.ndarray]:
+        """The blocks to read, and the rows' places in them. Of a store, one request is quickest."""
+        first, last, each = int(rows[0]), int(rows[-1]), self._block_rows
+        if self._is_remote or last - first < len(rows):
+            return [*range(first // each, last // each + 1)], rows - first // each * each
+        blocks, places = np.unique(rows // each, return_inverse=True)
+        return blocks.tolist(), places * each + rows % each
