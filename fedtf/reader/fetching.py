@@ -38,7 +38,7 @@ def _read(excerpts: Excerpts, positions: np.ndarray) -> tuple[np.ndarray, np.nda
         if _exiting.is_set():
             raise FedtfError("Python is exiting.")
         excerpts.read(distinct, records)
-    except FedtfError as error:
+    except (FedtfError, RuntimeError) as error:  # Pools refuse work as Python begins to exit.
         failure = str(error)
     finally:
         _was_asked.set()

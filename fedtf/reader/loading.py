@@ -1,4 +1,4 @@
-"""The second source of rows: files read and checked inside the graph, for one iterator."""
+"""The second source of rows: files, or parts of them, read and checked for one iterator."""
 
 import math
 from typing import Any, NamedTuple

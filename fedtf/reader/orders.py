@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from fedtf.reader import loading
 from fedtf.reader.cache import Table
+from fedtf.reader.draws import DEALING, augmenting_seed, permuted, seed_of
 from fedtf.reader.loading import Pieces, Runs
 from fedtf.reader.parsing import Parsing, Picked, Scaling
 from fedtf.reader.recycling import Buffers
@@ -30,8 +31,6 @@ from fedtf.records.excerpts import Excerpts
 
 Dataset: TypeAlias = tf.data.Dataset  # noqa: UP040, since its methods are called too.
 
-# Added to a key, for draws that must be independent of the order's.
-_DEALING, _AUGMENTING = 1, 2
 _AHEAD = 2
 
 
@@ -144,9 +143,7 @@ def windows(
         epoch, place = number // count, number % count
         first, last = place * size // count, (place + 1) * size // count
         dealt = (
-            _dealt(pieces, count, seed_of(at.key + _DEALING, epoch))
-            if batching.shuffled
-            else pieces
+            _dealt(pieces, count, seed_of(at.key + DEALING, epoch)) if batching.shuffled else pieces
         )
         rows = loaded(batching, dealt.between(first, last), table, number % halves * room)
         order = _shuffled(batching, rows.positions, at.key, number)
@@ -196,40 +193,6 @@ def chunks(
         return _parsed(batching, steps, lambda step: rows.table.take(picks(step)), scaling, at)
 
     return ready(with_rows(batching, rows, use), at)
-
-
-def seed_of(key: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
-    return tf.stack([key, number])
-
-
-def augmenting_seed(key: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-    return seed_of(key + _AUGMENTING, step)
-
-
-def permuted(values: tf.Tensor, key: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
-    """Fisher and Yates's shuffle."""
-    return tf.raw_ops.StatelessShuffle(value=values, **_generator(key, number))
-
-
-def first_permuted(count: int, size: tf.Tensor, key: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
-    """The start of `permuted(range(size))`: the places that its swaps draw, unless one recurs."""
-    draws = tf.raw_ops.StatelessRandomUniformFullIntV2(
-        shape=[count], dtype=tf.uint32, **_generator(key, number)
-    )
-    steps = tf.range(count, dtype=tf.int64)
-    places = tf.cast(steps + tf.cast(draws, tf.int64) % (tf.cast(size, tf.int64) - steps), tf.int32)
-    differ = tf.size(tf.unique(places).y) == count
-    first = tf.cond(differ, lambda: places, lambda: permuted(tf.range(size), key, number)[:count])
-    return tf.ensure_shape(first, [count])
-
-
-def _generator(key: tf.Tensor, number: tf.Tensor) -> dict[str, Any]:
-    """The `number`th stream of the Philox generator of `key`."""
-    return {
-        "key": tf.bitcast(tf.reshape(key, [1]), tf.uint64),
-        "counter": tf.bitcast(number * tf.constant([0, 1], tf.int64), tf.uint64),
-        "alg": tf.random.Algorithm.PHILOX.value,
-    }
 
 
 def _shuffled(batching: Batching, values: tf.Tensor, key: tf.Tensor, number: Any) -> tf.Tensor:

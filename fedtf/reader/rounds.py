@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from fedtf.ops.shapes import rounded_up
-from fedtf.reader import orders
+from fedtf.reader import draws, orders
 from fedtf.reader.cache import Table
 from fedtf.reader.loading import Runs, read
 from fedtf.reader.orders import Cached, Dataset, Progress, Source
@@ -68,7 +68,7 @@ def rounds(
         if batching.fused:
             slot_count = tf.size(plan.places)
             fused_rows = plan.places.shape[0] or rounded_up(slot_count, _FEW_ROWS, _FEW_ROWS)
-        seed, mask = orders.augmenting_seed(at.key, plan.number), tf.reshape(plan.mask, [-1])
+        seed, mask = draws.augmenting_seed(at.key, plan.number), tf.reshape(plan.mask, [-1])
         parsed = batching.parsing(
             taken(held, plan.places), scaling, seed, fused_rows, mask, buffers
         )
@@ -95,7 +95,7 @@ def _plans(schedule: Schedule, members: Members, at: Progress) -> Dataset:
 
     def plan(number: tf.Tensor) -> _Plan:
         if members.cohorts is None:
-            cohort = orders.first_permuted(schedule.cohort, tf.size(members.ids), at.key, number)
+            cohort = draws.first_permuted(schedule.cohort, tf.size(members.ids), at.key, number)
         else:
             cohort = tf.reshape(members.cohorts, [-1, schedule.cohort])[number]
         own, mask = slots(schedule, tf.gather(members.sizes, cohort), at.key, number)

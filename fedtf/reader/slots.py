@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from fedtf.reader.orders import Batching, seed_of
-
-# Added to a key, as those of `orders` are.
-_SHUFFLING, _SAMPLING = 3, 4
+from fedtf.reader.draws import SAMPLING, SHUFFLING, seed_of
+from fedtf.reader.orders import Batching
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +20,7 @@ def slots(
     schedule: Schedule, sizes: tf.Tensor, key: tf.Tensor, number: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """For each client, step and place in a batch: which of the client's rows, and whether any."""
-    seed = seed_of(key + _SHUFFLING, number)
+    seed = seed_of(key + SHUFFLING, number)
     if schedule.local_epochs:
         return _in_epochs(schedule, sizes, tf.fill([schedule.cohort], schedule.local_epochs), seed)
     steps, batch = schedule.steps or 0, schedule.batching.size
@@ -33,7 +31,7 @@ def slots(
     is_large = is_large[:, None, None]
 
     def with_samples() -> tf.Tensor:
-        sampled = _sampled(sizes, steps * batch, seed_of(key + _SAMPLING, number))
+        sampled = _sampled(sizes, steps * batch, seed_of(key + SAMPLING, number))
         return tf.where(is_large, tf.reshape(sampled, mask.shape), places)
 
     return tf.cond(tf.reduce_any(is_large), with_samples, lambda: places), is_large | mask

@@ -61,10 +61,10 @@ def epochs(
     source: Source
     if fits and not supply.is_cached and size * held_bytes(supply.schema) <= _READ_AT_ONCE:
         source = Runs.of(view)
+    elif fits or not shuffled:
+        source = supply.rows(view)
     else:
-        source = (
-            supply.mixable_pieces(view, windows) if shuffled and not fits else supply.rows(view)
-        )
+        source = supply.mixable_pieces(view, windows)
     batching, scaling = _batching(
         supply,
         view,

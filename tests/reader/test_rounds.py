@@ -7,7 +7,7 @@ from scipy import stats
 
 import fedtf
 from fedtf import FedtfError
-from fedtf.reader import orders
+from fedtf.reader import draws
 
 
 @pytest.mark.parametrize("memory", ["1GiB", 58_000])
@@ -55,10 +55,8 @@ def test_clients_are_drawn_alike_and_never_empty(small):
 )
 def test_a_cohort_is_the_start_of_tensorflow_s_shuffle_of_all_clients(count, others, key, number):
     seed = tf.constant(key, tf.int64), tf.constant(number, tf.int64)
-    whole = orders.permuted(tf.range(count + others), *seed)
-    np.testing.assert_array_equal(
-        orders.first_permuted(count, count + others, *seed), whole[:count]
-    )
+    whole = draws.permuted(tf.range(count + others), *seed)
+    np.testing.assert_array_equal(draws.first_permuted(count, count + others, *seed), whole[:count])
 
 
 def test_local_steps_and_given_cohorts(small):
