@@ -20,8 +20,19 @@ def count_of(count: int, noun: str, plural: str | None = None) -> str:
 
 def progress(description: str, total: int | None, unit: str) -> Any:
     """A tqdm bar on standard error, shown only when that is a terminal."""
-    from tqdm import tqdm
+    from tqdm.std import TqdmDefaultWriteLock, tqdm
 
-    return tqdm(
-        desc=description, total=total, unit=unit, unit_scale=True, disable=None, leave=False
+    class Bar(tqdm):
+        # The usual lock starts a process, and fixes `multiprocessing`'s start method for good.
+        _lock = TqdmDefaultWriteLock.th_lock
+        monitor_interval = 0  # With `miniters=1` its thread would have nothing to do.
+
+    return Bar(
+        desc=description,
+        total=total,
+        unit=unit,
+        unit_scale=True,
+        miniters=1,
+        disable=None,
+        leave=False,
     )

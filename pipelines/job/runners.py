@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import difflib
 import functools
-import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from fedtf.errors import FedtfError
 from fedtf.memory import keep_freed_blocks
 from fedtf.pipelines.job.graph import Job
+from fedtf.pipelines.job.isolation import own_logging
 from fedtf.pipelines.job.supervisor import supervising
 from fedtf.records import storage
 
@@ -74,8 +74,7 @@ class Runner:
         with (
             tempfile.TemporaryDirectory() as temporary,
             supervising(str(job.scratch)),
-            # Beam warns that its in-memory mode runs one bundle at a time, which is not so.
-            _silenced("apache_beam.runners.portability"),
+            own_logging(),
         ):
             options = _Options(self._words, **self._defaults(job, Path(temporary)))
             try:
@@ -151,14 +150,3 @@ def _parser() -> argparse.ArgumentParser:
     for kind in PipelineOptions.__subclasses__():
         kind._add_argparse_args(parser)
     return parser
-
-
-@contextlib.contextmanager
-def _silenced(name: str) -> Iterator[None]:
-    logger = logging.getLogger(name)
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

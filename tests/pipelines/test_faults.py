@@ -17,9 +17,8 @@ ARRAYS = {"train": images(300)}
 
 # Converts again and again in forks, each sent a signal at a later call to the file system.
 SIGNALLED = """
-import os, shutil, signal, sys
+import gc, os, sys
 from pathlib import Path
-import fedtf.pipelines.convert
 from fedtf.cli.main import run
 
 source, root, number = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
@@ -38,6 +37,8 @@ def convert(seed, moment=None):
 def held():
     return {file.name: file.read_bytes() for file in root.glob("d/*")}
 
+run(["convert", "libsvm", "--source", source, "--out", str(root / "d")])  # So forks start warm.
+gc.freeze()
 versions = [convert(seed) or held() for seed in (0, 1)]
 for moment in range(1000):
     before = held()
