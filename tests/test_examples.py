@@ -4,13 +4,18 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import fedtf
+from forking import printed_by, printed_by_two_workers
 from support import ROOT, gathered, python
+
+LOCAL_SGD = ROOT / "examples/local_sgd.py"
+
+
+def accuracies_in(printed):
+    return [float(found) for found in re.findall(r"test accuracy ([\d.]+)", printed)]
 
 
 def accuracies(*words):
-    finished = python(*words)
-    assert finished.returncode == 0, finished.stderr
-    return [float(found) for found in re.findall(r"test accuracy ([\d.]+)", finished.stdout)]
+    return accuracies_in(printed_by(*words))
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +42,21 @@ def test_decentralised_sgd(digits, tmp_path):
     assert (tmp_path / "p.png").exists()
 
 
-@pytest.mark.parametrize("dataset", ["digits", "adult"])
-def test_local_sgd_on_two_processes_matches_scikit_learn(dataset, tmp_path, request):
-    if dataset == "adult":
-        path = fedtf.convert("adult", tmp_path, source=request.getfixturevalue("real") / "adult")
-    else:
-        path = fedtf.convert("digits", tmp_path, classes="0,1")
+def accuracy_of_scikit_learn(path):
     parser = fedtf.Parser(normalize="dataset", expand_categories=True, flatten=True)
     train, test = (gathered(fedtf.load(path, s, parser).batches(4096)) for s in ("train", "test"))
-    (ours,) = accuracies(ROOT / "examples/local_sgd.py", path.path, "--rounds", 60)
-    assert ours > LogisticRegression(max_iter=500).fit(*train).score(*test) - 0.005
+    return LogisticRegression(max_iter=500).fit(*train).score(*test)
+
+
+def test_local_sgd_starts_two_processes_and_matches_scikit_learn(tmp_path):
+    path = fedtf.convert("digits", tmp_path, classes="0,1").path
+    finished = python(LOCAL_SGD, path, "--rounds", 15)
+    assert finished.returncode == 0, finished.stderr
+    (ours,) = accuracies_in(finished.stdout)
+    assert ours > accuracy_of_scikit_learn(path) - 0.005
+
+
+def test_local_sgd_matches_scikit_learn_on_adult(real, tmp_path):
+    words = fedtf.convert("adult", tmp_path, source=real / "adult").path, "--rounds", 60
+    (ours,) = accuracies_in("".join(printed_by_two_workers(LOCAL_SGD, words, words)))
+    assert ours > accuracy_of_scikit_learn(tmp_path) - 0.005

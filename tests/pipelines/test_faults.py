@@ -22,7 +22,10 @@ from pathlib import Path
 from fedtf.cli.main import run
 
 source, root, number = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
-def convert(seed, moment=None):
+def convert(seed, workers=1):
+    return run(["convert", "libsvm", "--source", source, "--out", str(root / "d"), "--clients", "2",
+                "--seed", str(seed), "--overwrite", "--", "--direct_num_workers", str(workers)])
+def signalled(seed, moment):
     if not (child := os.fork()):
         calls = iter(range(10**9))
         def hook(event, arguments):
@@ -31,19 +34,17 @@ def convert(seed, moment=None):
             if is_ours and next(calls) == moment:
                 os.kill(os.getpid(), number)
         sys.addaudithook(hook)
-        os._exit(run(["convert", "libsvm", "--source", source, "--out", str(root / "d"),
-                      "--clients", "2", "--seed", str(seed), "--overwrite"]))
+        os._exit(convert(seed, 2))
     return os.waitpid(child, 0)[1]
 def held():
     return {file.name: file.read_bytes() for file in root.glob("d/*")}
 
-run(["convert", "libsvm", "--source", source, "--out", str(root / "d")])  # So forks start warm.
-gc.freeze()
 versions = [convert(seed) or held() for seed in (0, 1)]
+gc.freeze()
 for moment in range(1000):
     before = held()
     seed = 1 - versions.index(before)
-    if not convert(seed, moment):
+    if not signalled(seed, moment):
         break
     # Only between the two renames is --out absent, and then the old dataset is beside it.
     assert held() in versions or (not held() and list(root.glob(".d*/old/manifest.json"))), moment

@@ -1,9 +1,5 @@
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
 from collections import Counter
 
 import keras
@@ -11,7 +7,8 @@ import numpy as np
 import pytest
 
 import fedtf
-from support import ROOT, images, python, write_dataset
+from forking import printed_by, printed_by_two_workers
+from support import ROOT, images, write_dataset
 
 PROGRAM = ROOT / "tests/reader/replicas.py"
 SIZES = {"one": [101], "uneven": [90, 1, 8, 2, 1], "tiny": [3], "apart": [10] * 4}
@@ -42,30 +39,17 @@ def check(reports):
 
 
 def test_mirrored_strategy_on_four_devices(folders):
-    x = np.zeros((2000, 256, 256, 1), np.uint8)
+    x = np.zeros((2000, 256, 128, 1), np.uint8)
     write_dataset(folders / "whole/large", {"train": (x, np.arange(2000) % 2, [2000])})
-    finished = python(PROGRAM, folders / "whole")
-    assert finished.returncode == 0, finished.stderr
-    report = json.loads(finished.stdout)
+    report = json.loads(printed_by(PROGRAM, folders / "whole"))
     check([report])
     assert report["kibibytes"] < x.nbytes / 2048  # The cache is not copied.
     assert all(losses[-1] < losses[0] for losses in report["fits"])
 
 
 def test_two_workers_with_two_replicas_each(folders):
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]}
-    workers = []
-    try:
-        for index in range(2):
-            config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-            command = [sys.executable, PROGRAM, folders / str(index)]
-            environment = {**os.environ, "TF_CONFIG": config}
-            workers.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE))
-        check([json.loads(worker.communicate(timeout=200)[0]) for worker in workers])
-    finally:
-        for worker in workers:
-            worker.kill()
+    printed = printed_by_two_workers(PROGRAM, [folders / "0"], [folders / "1"])
+    check(list(map(json.loads, printed)))
 
 
 def test_keras_fits_a_stream_and_evaluates_batches(small, memory):

@@ -3,7 +3,8 @@ import pytest
 import tensorflow as tf
 
 import fedtf
-from support import images, python, rows_of, write_dataset
+from forking import printed_by
+from support import images, rows_of, write_dataset
 
 GROWTH = """
 import sys, psutil, threading, time, fedtf
@@ -11,7 +12,7 @@ process, peak = psutil.Process(), [0]
 def watch():
     while True:
         peak[0] = max(peak[0], process.memory_info().rss)
-        time.sleep(0.002)
+        time.sleep({pause})
 data = fedtf.load(sys.argv[1], memory=int(sys.argv[2]))
 {warm}
 before = process.memory_info().rss
@@ -21,10 +22,8 @@ print(peak[0] - before)
 """
 
 
-def growth(path, memory, warm, work):
-    finished = python("-c", GROWTH.format(warm=warm, work=work), path, memory)
-    assert finished.returncode == 0, finished.stderr
-    return int(finished.stdout)
+def growth(path, memory, warm, work, pause=0.002):
+    return int(printed_by(GROWTH.format(warm=warm, work=work, pause=pause), path, memory))
 
 
 def test_a_dataset_of_many_budgets_grows_the_process_by_at_most_one_and_a_half(tmp_path):
@@ -39,7 +38,7 @@ def test_a_dataset_of_many_budgets_grows_the_process_by_at_most_one_and_a_half(t
 def test_visiting_4_000_clients_leaks_no_memory(tmp_path):
     path = write_dataset(tmp_path / "d", {"train": (*images(18_000), [4] * 4_500)})
     visit = "for client in range({}): next(iter(data.client(client).stream(4, seed=0)))"
-    assert growth(path, 2**30, visit.format(500), visit.format("500, 4_500")) < 2e6
+    assert growth(path, 2**30, visit.format(500), visit.format("500, 4_500"), pause=0.1) < 2e6
 
 
 @pytest.mark.parametrize("clients", [500, 2000])

@@ -1,7 +1,7 @@
 import numpy as np
 
 import fedtf
-from support import python
+from forking import printed_by
 
 PROGRAM = """
 import sys, tensorflow as tf, fedtf
@@ -25,5 +25,4 @@ def test_tensorflow_s_global_modes_change_no_result(small):
     data = fedtf.load(small.path, memory=50_000)
     x, _ = next(iter(data.stream(128, seed=0)))
     sums = int(np.sum(x)) * 256, int(np.sum(next(iter(data.rounds(2, 8, seed=0))).x))
-    finished = python("-c", PROGRAM, small.path)
-    assert finished.stdout.split() == [*map(str, sums), "True", "checked"], finished.stderr
+    assert printed_by(PROGRAM, small.path).split() == [*map(str, sums), "True", "checked"]

@@ -10,10 +10,12 @@ import fedtf
 from fedtf import FedtfError, Parser
 from fedtf.pipelines.spellings import folded
 from fedtf.reader.raw_columns import Categories
-from support import gathered, python, write_dataset
+from forking import printed_by
+from support import gathered, write_dataset
 
 SERVE = """
 import json, sys
+assert "fedtf" not in sys.modules
 sys.modules["fedtf"] = None
 import tensorflow as tf
 rows = {name: tf.constant(column) for name, column in json.loads(sys.argv[2]).items()}
@@ -45,8 +47,8 @@ def test_a_saved_model_predicts_on_raw_columns_without_fedtf(tmp_path):
     model.preprocessor, model.weights = data.preprocessor(), tf.Variable([[1.0], [2.0], [3.0]])
     tf.saved_model.save(model, str(tmp_path / "model"))
     rows = {"age": [30, np.nan, 50, 70], "city": ["Oslo", "Rome", " Oslo", ""]}
-    served = python("-c", SERVE, tmp_path / "model", json.dumps(rows))
-    np.testing.assert_allclose(json.loads(served.stdout), x @ model.weights.numpy())
+    served = printed_by(SERVE, tmp_path / "model", json.dumps(rows))
+    np.testing.assert_allclose(json.loads(served), x @ model.weights.numpy())
     with pytest.raises(tf.errors.InvalidArgumentError, match="unknown category: Paris"):
         model.preprocessor({"age": [1], "city": ["Paris"]})
 
