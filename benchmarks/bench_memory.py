@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import fedtf
 import generated
+from fedtf.records.dataset import offsets
 from harness import compare, scratch, source
 from stock import AUTO, Stock, taking
 
@@ -46,7 +47,7 @@ def with_a_file_each(data, stock):
     """TensorFlow cannot seek in a file, so stock is given one for each client."""
     records = np.concatenate([np.fromfile(file, np.uint8) for file in stock.files])
     records, place = records.reshape(stock.rows, -1), scratch()
-    for client, (start, stop) in enumerate(pairwise([0, *np.cumsum(data.client_sizes)])):
+    for client, (start, stop) in enumerate(pairwise(offsets(data.client_sizes))):
         records[start:stop].tofile(place / str(client))
     os.sync()
     return [str(place / str(client)) for client in range(data.num_clients)]

@@ -4,21 +4,28 @@ A file is first read whole, against the manifest. The checksums of its blocks, t
 every later read of a part.
 """
 
+from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from fedtf.records import storage
 from fedtf.records.dataset import StoredSplit
-from fedtf.threads import ahead
 
 _BLOCK_BYTES = 2**14
 _LOCAL_BYTES, _REMOTE_BYTES = 2**21, 2**24  # to ask for at once
+_in_use: WeakValueDictionary[Hashable, Excerpts] = WeakValueDictionary()
 
 
 class Excerpts:
-    """Those of the same files are equal, so that a graph's trace serves every `load` of them."""
+    @staticmethod
+    def of(split: StoredSplit) -> Excerpts:
+        """One for the same files, so that their traces and checksums serve every `load` of them."""
+        files = tuple((file.name, file.checksum) for file in split.info.files)
+        identity = str(split.dataset.folder), split.dataset.schema, files
+        return _in_use.setdefault(identity, Excerpts(split))
 
     def __init__(self, split: StoredSplit) -> None:
         self._split, self._folder = split, split.dataset.folder
@@ -28,14 +35,6 @@ class Excerpts:
         self.rows_at_once = -(-at_once // self.record_bytes)
         self._block_rows = max(_BLOCK_BYTES // self.record_bytes, 1)
         self._checked: dict[int, tuple[Path, np.ndarray]] = {}  # with the blocks' checksums
-        files = " ".join(file.name + file.checksum for file in split.info.files)
-        self._identity = str(self._folder), self.schema, storage.checksum(files.encode())
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Excerpts) and self._identity == other._identity
 
     def read(self, positions: np.ndarray, records: np.ndarray) -> None:
         """Fills the matrix `records` with those at these distinct, ascending positions."""
@@ -49,7 +48,7 @@ class Excerpts:
             rows.take(places, 0, records[own], "clip")  # The default mode copies twice.
 
         files = np.flatnonzero(np.diff(cuts)).tolist()
-        list(ahead(fill, files, self._split.files_at_once) if self._is_remote else map(fill, files))
+        storage.each(self._folder, fill, files, self._split.files_at_once)
 
     def _with_rows(self, file: int, rows: np.ndarray) -> tuple[bytes, np.ndarray]:
         """Sound records of a file, and the places among them of these rows."""
@@ -57,21 +56,21 @@ class Excerpts:
         if len(rows) == entry.rows:
             return self._split.content(file), rows
         if file in self._checked:
-            (path, known), (blocks, places) = self._checked[file], self._blocks_with(rows)
+            (path, known), (runs, places) = self._checked[file], self._blocks_with(rows)
             # If this read fails, that of the whole file says why.
             with suppress(OSError):
-                content = storage.read_blocks(path, blocks, size)
-                if storage.checksums(content, size) == known[blocks].tolist():
+                content = storage.read_spans(path, [(a * size, b * size) for a, b in runs])
+                if storage.checksums(content, size) == [n for a, b in runs for n in known[a:b]]:
                     return content, places
         content = self._split.content(file)
         known = np.array(storage.checksums(content, size), np.uint64)
         self._checked[file] = self._folder / entry.name, known
         return content, rows
 
-    def _blocks_with(self, rows: np.ndarray) -> tuple[list[int], np.ndarray]:
-        """The blocks to read, and the rows' places in them. Of a store, one request is quickest."""
+    def _blocks_with(self, rows: np.ndarray) -> tuple[list[tuple[int, int]], np.ndarray]:
+        """Runs of blocks, and the rows' places in them. Of a store, one request is quickest."""
         first, last, each = int(rows[0]), int(rows[-1]), self._block_rows
         if self._is_remote or last - first < len(rows):
-            return [*range(first // each, last // each + 1)], rows - first // each * each
+            return [(first // each, last // each + 1)], rows - first // each * each
         blocks, places = np.unique(rows // each, return_inverse=True)
-        return blocks.tolist(), places * each + rows % each
+        return [(block, block + 1) for block in blocks.tolist()], places * each + rows % each

@@ -54,18 +54,15 @@ def read(path: Path) -> bytes:
     return _requested(path) if is_remote(path) else path.read_bytes()
 
 
-def read_blocks(path: Path, blocks: list[int], size: int) -> bytes:
-    """These ascending blocks of `size` bytes, joined."""
-    spans = [(block * size, size) for block in blocks]
-    if blocks[-1] - blocks[0] < len(blocks):
-        spans = [(blocks[0] * size, len(blocks) * size)]
+def read_spans(path: Path, spans: list[tuple[int, int]]) -> bytes:
+    """The bytes from each start up to its stop, joined."""
     if is_remote(path):
-        return b"".join(_requested(path, start, start + length) for start, length in spans)
+        return b"".join(_requested(path, *span) for span in spans)
     parts = []
     with open(path, "rb", buffering=0) as file:
-        for start, length in spans:
+        for start, stop in spans:
             file.seek(start)
-            parts.append(file.read(length))
+            parts.append(file.read(stop - start))
     return b"".join(parts)
 
 
@@ -75,10 +72,13 @@ def _requested(path: Any, start: int | None = None, stop: int | None = None) -> 
 
 
 def each[Item, Result](
-    place: Location, function: Callable[[Item], Result], items: Iterable[Item]
+    place: Location,
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int = _THREADS,
 ) -> list[Result]:
     """`map`, for work at `place`. On an object store that mostly waits, so threads share it."""
-    return list(ahead(function, items, _THREADS) if is_remote(place) else map(function, items))
+    return list(ahead(function, items, threads) if is_remote(place) else map(function, items))
 
 
 def write(path: Path, content: bytes | np.ndarray) -> None:

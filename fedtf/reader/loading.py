@@ -1,6 +1,7 @@
 """The second source of rows: files, or parts of them, read and checked for one iterator."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ from fedtf.records.dataset import StoredSplit
 from fedtf.records.excerpts import Excerpts
 from fedtf.records.layout import EXACT_LABEL, layout_of
 from fedtf.records.schema import Schema
+
+# How many there are, and what gives each one's rows with their places among all.
+type _Parts = tuple[tf.Tensor, Callable[[tf.Tensor], tuple[Table, tf.Tensor]]]
 
 
 class Runs(NamedTuple):
@@ -94,22 +98,11 @@ def load(
 
     Writing in place lets windows reuse their memory. Without `excerpts`, each file is read whole.
     """
-    runs = pieces.runs()
     first = tf.cast(first, tf.int32)
-
-    def of_piece(index: tf.Tensor) -> tuple[Table, tf.Tensor]:
-        places = tf.range(runs.ends[index], runs.ends[index + 1])
-        return _decoded(schema, _records(schema, Pieces(*(part[index] for part in pieces)))), places
-
-    def of_excerpt(index: tf.Tensor) -> tuple[Table, tf.Tensor]:
-        """Of whole pieces, or a large file might be fetched twice."""
-        edges = tf.minimum(tf.stack([index, index + 1]) * at_once, runs.ends[-1])
-        places = tf.range(*tf.unstack(tf.gather(runs.ends, tf.searchsorted(runs.ends, edges))))
-        found, picks = read(excerpts, runs, places)
-        return found, tf.gather(places, tf.math.invert_permutation(picks))
+    count, part_at = _in_excerpts(excerpts, pieces) if excerpts else _in_files(schema, pieces)
 
     def add(index: tf.Tensor, rows: tf.Tensor) -> Any:
-        found, places = (of_excerpt if excerpts else of_piece)(index)
+        found, places = part_at(index)
         places = first + tf.cast(places, tf.int32)
         written = [
             tf.raw_ops.InplaceUpdate(x=_in_words(whole), i=places, v=_in_words(part))
@@ -120,11 +113,32 @@ def load(
         # The index waits for nothing, so the next files are read meanwhile.
         return index + 1, rows
 
-    at_once = excerpts.rows_at_once if excerpts else 0
-    count = -(-runs.ends[-1] // at_once) if excerpts else tf.size(pieces.sizes, tf.int64)
     start = tf.constant(0, tf.int64), 0
     _, rows = tf.while_loop(lambda n, _: n < count, add, start, parallel_iterations=3)
     return first + tf.range(rows)
+
+
+def _in_files(schema: Schema, pieces: Pieces) -> _Parts:
+    ends = pieces.runs().ends
+
+    def part_at(index: tf.Tensor) -> tuple[Table, tf.Tensor]:
+        records = _records(schema, Pieces(*(part[index] for part in pieces)))
+        return _decoded(schema, records), tf.range(ends[index], ends[index + 1])
+
+    return tf.size(pieces.sizes, tf.int64), part_at
+
+
+def _in_excerpts(excerpts: Excerpts, pieces: Pieces) -> _Parts:
+    runs, at_once = pieces.runs(), excerpts.rows_at_once
+
+    def part_at(index: tf.Tensor) -> tuple[Table, tf.Tensor]:
+        """Of whole pieces, or a large file might be fetched twice."""
+        edges = tf.minimum(tf.stack([index, index + 1]) * at_once, runs.ends[-1])
+        places = tf.range(*tf.unstack(tf.gather(runs.ends, tf.searchsorted(runs.ends, edges))))
+        found, picks = read(excerpts, runs, places)
+        return found, tf.gather(places, tf.math.invert_permutation(picks))
+
+    return -(-runs.ends[-1] // at_once), part_at
 
 
 def read(excerpts: Excerpts | None, runs: Runs, places: tf.Tensor) -> tuple[Table, tf.Tensor]:

@@ -98,7 +98,7 @@ def with_buffers(
     if not batching.recycles:
         return use(None)
     row = math.prod(batching.parsing.x_shape), batching.parsing.x_type
-    return flat_map(Dataset.range(1), lambda _: use(Buffers(ahead + 2, *row)))
+    return for_each_iterator(lambda: use(Buffers(ahead + 2, *row)))
 
 
 def loaded(

@@ -68,6 +68,7 @@ def epochs(
     batching, scaling = _batching(
         supply,
         view,
+        source,
         batch_size,
         training=shuffled,
         # A batch that is never full would be compiled for this one view.
@@ -76,7 +77,6 @@ def epochs(
         drop_remainder=drop_remainder or count is None,
         is_endless=count is None,
         bulk=bulk,
-        excerpts=supply.excerpts_for(source),
         reads_ahead=not fits and budget * held_bytes(supply.schema) >= _LEAST_TO_READ_AHEAD,
     )
     at = _progress(key, start_step, count, None if count is None else steps)
@@ -96,13 +96,7 @@ def chunks(
     view = view.by_member()
     rows = supply.rows(view)
     batching, scaling = _batching(
-        supply,
-        view,
-        batch_size,
-        True,
-        batch_size,
-        chunk_size=chunk_size,
-        excerpts=supply.excerpts_for(rows),
+        supply, view, rows, batch_size, True, batch_size, chunk_size=chunk_size
     )
     at = _progress(supply.key(view, seed, "chunks"), start_step, None, None)
     ends = tf.constant(offsets(view.member_sizes))
@@ -143,20 +137,19 @@ def rounds(
     rows: Source
     if len(view) <= supply.budget_rows:
         rows = supply.rows(view)
-        excerpts = supply.excerpts_for(rows)
     else:
         taken = np.minimum(sizes, most * batch_size)
         largest = np.sort(taken)[-cohort:].sum() if given is None else taken[given].sum(1).max()
         _check_fit(supply, int(largest), "The largest round")
-        rows, excerpts = Runs.of(view), supply.excerpts
+        rows = Runs.of(view)
     batching, scaling = _batching(
         supply,
         view,
+        rows,
         batch_size,
         True,
         cohort * fewest * batch_size,
         cohort * most * batch_size,
-        excerpts=excerpts,
     )
     schedule = Schedule(
         batching=batching,
@@ -190,6 +183,7 @@ def _only_cohorts(
 def _batching(
     supply: Supply,
     view: View,
+    rows: Source,
     size: int,
     training: bool,
     fused_rows: int,
@@ -200,6 +194,7 @@ def _batching(
     is_fused = parsing.is_worth_fusing(fused_rows)
     batching = Batching(
         parsing=parsing,
+        excerpts=supply.excerpts_for(rows),
         size=whole_number("batch_size", size, 1),
         fused=is_fused,
         recycles=is_fused and max(fused_rows, most_rows) * parsing.x_bytes > recycling.LEAST_BYTES,

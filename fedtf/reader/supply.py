@@ -51,8 +51,8 @@ class Supply:
         return Cache(self.split)
 
     @cached_property
-    def excerpts(self) -> Excerpts:
-        return Excerpts(self.split)
+    def _excerpts(self) -> Excerpts:
+        return Excerpts.of(self.split)
 
     def read_each(self, files: list[int]) -> Iterator[Rows]:
         return (self._cache if self.is_cached else self.split).read_each(files)
@@ -76,11 +76,11 @@ class Supply:
     def excerpts_for(self, rows: Source) -> Excerpts | None:
         """None if TensorFlow's ops can read these rows, without reading too much else."""
         if not isinstance(rows, Pieces):
-            return self.excerpts if isinstance(rows, Runs) else None
+            return self._excerpts if isinstance(rows, Runs) else None
         starts = self.split.file_starts
         files = starts.searchsorted(rows.bases)
         is_sparse = (starts[files + 1] - starts[files]).sum() > _MOST_READS * np.sum(rows.sizes)
-        return self.excerpts if is_sparse or storage.is_remote(self.stored.folder) else None
+        return self._excerpts if is_sparse or storage.is_remote(self.stored.folder) else None
 
     def mixable_pieces(self, view: View, windows: int) -> Pieces:
         """The view's pieces, sorted by their clients' commonest label."""

@@ -32,7 +32,7 @@ def _on_one_device(function: Callable[..., Any], dataset: tf.data.Dataset) -> An
 
 
 def for_each_iterator(make: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
-    """`make()` as each iterator starts: several times as soon as by `flat_map`."""
+    """`make()` as each iterator starts: sooner than by `flat_map`, but loops in it run serially."""
     once = tf.data.Dataset.range(1)
     wrapped = _on_one_device(lambda _: make(), once)
     specs = wrapped.output_structure.element_spec

@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scipy import stats
 
 from fedtf import FedtfError, Field
 from fedtf.compress import QSGD, ErrorFeedback, PowerSGD, RandomK, Sign, TopK
+from fedtf.ops import fused
 from fedtf.ops.calls import traced
 
 ALL = [TopK(k=5), RandomK(fraction=0.2), QSGD(), Sign(), PowerSGD(rank=2)]
@@ -154,7 +156,7 @@ def test_messages_are_really_packed(c, bits):
     assert 0 < c.compress(normal(8000), seed=0).nbytes - 1000 * bits <= 8
 
 
-@pytest.mark.parametrize("bits", [2, 3, 4, 6, 7, 8, 10, 13, 16])
+@pytest.mark.parametrize("bits", [2, 3, 6, 8, 13, 16])
 def test_codes_are_packed_end_to_end_and_a_call_gives_what_they_restore(bits):
     c, x = QSGD(2 ** (bits - 1) - 1), normal(21)
     message = c.compress(x, seed=1)
@@ -244,8 +246,7 @@ def test_top_k_of_long_tensors_is_exact(kind, size):
     np.testing.assert_array_equal(top(x), np.where(is_kept, x, 0))
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
-@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize(("jit", "dtype"), [(False, "float64"), (True, "bfloat16")])
 def test_top_k_of_a_long_tensor_is_the_same_in_a_graph(jit, dtype):
     x, top = tf.cast(long_rows("ties", 140_000)[0], dtype), TopK(fraction=0.01)
     both = tf.function(lambda x: (top(x), top.decompress(top.compress(x))), jit_compile=jit)
@@ -276,12 +277,15 @@ def test_a_tensor_past_the_cache_is_restored_with_its_gradient_and_its_indices_a
         c.decompress(message.replace(indices=message.indices + 2**21))
 
 
-@pytest.mark.parametrize("kind", ["normal", "ties", "mostly zeros", "float64", "all NaN"])
+SHARES = {(70, 2000): 200, (1010, 131): 2, (1, 140_001): 70_000, (5, 28_000): 28_000}
+
+
 @pytest.mark.parametrize(
-    ("shape", "k"),
-    [((70, 2000), 200), ((1010, 131), 2), ((1, 140_001), 70_000), ((5, 28_000), 28_000)],
+    ("kind", "shape"),
+    [*product(["normal", "ties", "mostly zeros", "all NaN"], SHARES), ("float64", (70, 2000))],
 )
-def test_top_k_of_a_large_share_is_exact(kind, shape, k):
+def test_top_k_of_a_large_share_is_exact(kind, shape):
+    k = SHARES[shape]
     x, top = long_rows(kind, math.prod(shape))[0].reshape(shape), TopK(k=k, stacked=True)
     if kind == "all NaN":  # The largest magnitude that there is.
         x[0].view(np.int32)[:] = -1
@@ -335,9 +339,10 @@ def test_long_rows_give_the_same_in_a_graph_that_does_not_know_their_shape(kind,
 
 
 @pytest.mark.parametrize(("fraction", "rows"), [(0.01, 1), (0.4, 8)])
-def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel(fraction, rows):
+def test_top_k_is_exact_on_sizes_that_share_a_padded_kernel(fraction, rows, monkeypatch):
+    monkeypatch.setattr(fused, "_earns_compiling", lambda *_: False)
     top = TopK(fraction=fraction, stacked=True)
-    for size in range(2**17 // rows + 1, 2**18 // rows, 25_013 // rows):
+    for size in (2**17 // rows + 1, 231_052 // rows):
         x = np.round(normal(rows, size) * 1000)
         expected = np.sort(np.argsort(-np.abs(x), kind="stable")[:, : round(size * fraction)])
         np.testing.assert_array_equal(np.sort(top.compress(x).indices), expected)

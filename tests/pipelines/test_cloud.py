@@ -71,7 +71,7 @@ def test_a_file_keeps_a_last_carriage_return(bucket):
 
 def test_a_part_of_a_file_is_read(bucket):
     storage.write(path := storage.as_path("gs://bucket/blocks"), b"aabbccd")
-    assert [storage.read_blocks(path, blocks, 2) for blocks in ([1], [2, 3])] == [b"bb", b"ccd"]
+    assert [storage.read_spans(path, [span]) for span in ((2, 4), (4, 8))] == [b"bb", b"ccd"]
 
 
 def test_requests_grow_with_blocks_plus_files(bucket, as_on_a_cluster, monkeypatch, convert):

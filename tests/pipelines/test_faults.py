@@ -15,7 +15,7 @@ from support import contents, images, libsvm_text, python
 
 ARRAYS = {"train": images(300)}
 
-# Converts again and again in forks, each sent a signal at a later call to the file system.
+# Converts again and again in forks, each sent a signal at a later change to the file system.
 SIGNALLED = """
 import gc, os, sys
 from pathlib import Path
@@ -30,7 +30,7 @@ def signalled(seed, moment):
         calls = iter(range(10**9))
         def hook(event, arguments):
             is_ours = event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir") or (
-                event == "open" and str(root) in str(arguments[0]))
+                event == "open" and str(root) in str(arguments[0]) and arguments[2] & os.O_CREAT)
             if is_ours and next(calls) == moment:
                 os.kill(os.getpid(), number)
         sys.addaudithook(hook)

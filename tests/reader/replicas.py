@@ -83,8 +83,8 @@ if not is_cluster:
     ):
         with strategy.scope():
             model = keras.Sequential([keras.Input([192]), keras.layers.Dense(4)])
-            model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True))
-        fit = model.fit(batches, epochs=8, steps_per_epoch=steps, verbose=0, shuffle=False)
+            model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True))
+        fit = model.fit(batches, epochs=4, steps_per_epoch=steps, verbose=0, shuffle=False)
         report["fits"].append(fit.history["loss"])
     large = load("large")
     next(iter(large.stream(16, seed=0)))

@@ -12,33 +12,45 @@ process, peak = psutil.Process(), [0]
 def watch():
     while True:
         peak[0] = max(peak[0], process.memory_info().rss)
-        time.sleep({pause})
+        time.sleep(0.002)
 data = fedtf.load(sys.argv[1], memory=int(sys.argv[2]))
-{warm}
+next(iter(data.client(0).stream(32, seed=0)))
 before = process.memory_info().rss
 threading.Thread(target=watch, daemon=True).start()
-{work}
+assert sum(len(y) for _, y in data.stream(32, seed=0, epochs=2)) == 80_000
 print(peak[0] - before)
 """
 
-
-def growth(path, memory, warm, work, pause=0.002):
-    return int(printed_by(GROWTH.format(warm=warm, work=work, pause=pause), path, memory))
+# The allocators' own counts, since the process's size wanders by megabytes.
+KEPT = """
+import ctypes, gc, sys, fedtf
+from tensorflow.python.pywrap_tfe import TFE_ClearScalarCache
+class Counts(ctypes.Structure):
+    _fields_ = [("values", ctypes.c_size_t * 10)]
+(counts := ctypes.CDLL(None).mallinfo2).restype = Counts
+data = fedtf.load(sys.argv[1])
+def in_use_after(clients):
+    for client in clients:
+        next(iter(data.client(client).stream(4, seed=0)))
+    TFE_ClearScalarCache()  # TensorFlow keeps up to 1,024 constants.
+    gc.collect()
+    _, _, _, _, mapped, _, _, small, _, _ = counts().values
+    return mapped + small + 64 * sys.getallocatedblocks()
+before = in_use_after(range(200))
+print(in_use_after(range(200, 800)) - before)
+"""
 
 
 def test_a_dataset_of_many_budgets_grows_the_process_by_at_most_one_and_a_half(tmp_path):
     x, y = np.zeros((40_000, 2000)), np.arange(40_000) % 2
     path = write_dataset(tmp_path / "d", {"train": (x, y, [400] * 100)})
-    warm = "next(iter(data.client(0).stream(32, seed=0)))"
-    work = "assert sum(len(y) for _, y in data.stream(32, seed=0, epochs=2)) == 80_000"
     for budget in (x.nbytes // 10, x.nbytes // 4):  # The larger one reads ahead.
-        assert growth(path, budget, warm, work) < 1.5 * budget
+        assert int(printed_by(GROWTH, path, budget)) < 1.5 * budget
 
 
-def test_visiting_4_000_clients_leaks_no_memory(tmp_path):
-    path = write_dataset(tmp_path / "d", {"train": (*images(18_000), [4] * 4_500)})
-    visit = "for client in range({}): next(iter(data.client(client).stream(4, seed=0)))"
-    assert growth(path, 2**30, visit.format(500), visit.format("500, 4_500"), pause=0.1) < 2e6
+def test_visiting_clients_leaks_less_than_500_bytes_for_each(tmp_path):
+    path = write_dataset(tmp_path / "d", {"train": (*images(3200), [4] * 800)})
+    assert int(printed_by(KEPT, path)) < 500 * 600
 
 
 @pytest.mark.parametrize("clients", [500, 2000])

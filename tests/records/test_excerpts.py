@@ -78,7 +78,10 @@ def test_damage_after_the_first_reading_is_found(tmp_path, damage):
 
 
 def test_a_dataset_that_is_written_anew_is_not_taken_for_the_old(tmp_path):
-    old = opened(path := written(tmp_path / "d"))
-    assert old == opened(path)
+    def shared(path):
+        return Excerpts.of(StoredDataset(path).split("train"))
+
+    old = shared(path := written(tmp_path / "d"))
+    assert old is shared(path)
     shutil.rmtree(path)
-    assert old != opened(written(path, seed=1))
+    assert old is not shared(written(path, seed=1))
