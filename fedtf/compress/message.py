@@ -7,11 +7,13 @@ from typing import Any
 import tensorflow as tf
 
 from fedtf.errors import FedtfError, unknown
+from fedtf.ops.calls import with_specs
 from fedtf.ops.nests import Group, is_nest, leaves
 from fedtf.ops.shapes import dimensions
 from fedtf.ops.tensors import as_tensor
 
 
+@with_specs
 @dataclass(frozen=True)
 class Message:
     """One compressed tensor. The entries of `payload` are also attributes, as `.values` is."""
@@ -56,6 +58,7 @@ class Message:
         return cls(components[0], tuple(next(dynamic) if n is None else n for n in static), *rest)
 
 
+@with_specs
 @dataclass(frozen=True)
 class Bundle:
     """The messages of a nest's tensors, in `tf.nest.flatten`'s order.

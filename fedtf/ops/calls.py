@@ -13,6 +13,7 @@ from tensorflow.python.autograph.core import config as autograph
 from tensorflow.python.data.ops import debug_mode
 from tensorflow.python.eager import context, execute
 from tensorflow.python.eager.record import could_possibly_record
+from tensorflow.python.framework.type_spec import register_type_spec_from_value_converter
 from tensorflow.python.util import _pywrap_util_port
 
 from fedtf.ops.vectorizing import called_whole
@@ -51,6 +52,13 @@ def without_debugging() -> Iterator[None]:
     finally:
         state.invoking_op_callbacks = is_in_callback
         debug_mode.DEBUG_MODE |= debugs_data  # Another thread may have restored it already.
+
+
+def with_specs[Nest](kind: type[Nest]) -> type[Nest]:
+    """Tells TensorFlow the specs of a nest of ours, which a graph needs for a value per replica."""
+    specs = functools.partial(tf.nest.map_structure, tf.type_spec_from_value)
+    register_type_spec_from_value_converter(kind, specs)
+    return kind
 
 
 def is_under_xla() -> bool:

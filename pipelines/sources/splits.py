@@ -34,6 +34,16 @@ def splits_of_files(paths: Sequence[str], has_test: bool) -> list[str | None]:
     ]
 
 
+def splits_of_names(names: Sequence[str]) -> dict[str, str]:
+    """For each split, the name that is its own or else the only one that means it."""
+    patterns = split_patterns(lambda pattern: any(_means(name, pattern) for name in names))
+    meant = {
+        split: [split] if split in names else [name for name in names if _means(name, pattern)]
+        for split, pattern in patterns.items()
+    }
+    return {found[0]: split for split, found in meant.items() if len(found) == 1}
+
+
 def without_split_words(name: str) -> str:
     """`oslo` for `oslo_train` or `TestOslo`."""
     any_split = "|".join([*_WORDS.values(), _HELD_OUT])

@@ -13,9 +13,9 @@ from fedtf.pipelines.columns import column_of, is_position
 from fedtf.pipelines.sources import tfds_records
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
 from fedtf.pipelines.sources.download import few_retries
+from fedtf.pipelines.sources.splits import splits_of_names
 from fedtf.quiet import import_quietly
 from fedtf.records import storage
-from fedtf.records.schema import SPLITS
 
 _MANY_ROWS = 1000
 _NO_LABEL = -1
@@ -77,7 +77,7 @@ def prepared(request: Request, folder: str) -> Source:
             f"{info.name}: {key} must have one value for each row, to be partitioned by."
         )
     step = rows_per_block(math.prod(values.shape) * np.dtype(values.np_dtype).itemsize)
-    splits = [split for split in SPLITS if split in info.splits]
+    splits = splits_of_names(list(info.splits))
     names = tuple(getattr(label, "names", ()))
     features = {key: info.features[key] for key in (x, y, *owners)}
 
@@ -91,7 +91,9 @@ def prepared(request: Request, folder: str) -> Source:
             is_array_record = info.file_format == tensorflow_datasets.core.FileFormat.ARRAY_RECORD
             batches = _by_data_source if is_array_record else _by_tensorflow
             reads = [partial(batches, folder, split, list(features), step)]
-        return Part(split, partial(_read, files, reads, x, y, bool(names), owners), len(files))
+        return Part(
+            splits[split], partial(_read, files, reads, x, y, bool(names), owners), len(files)
+        )
 
     return Source(
         parts=list(map(part, splits)),

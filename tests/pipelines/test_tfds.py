@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from PIL import Image
 from tensorflow_datasets import features
 
 from fedtf import FedtfError
+from fedtf.records.dataset import StoredDataset
 from support import images, python, stored
 
 GREY, DIGITS = images(12, (28, 28, 1), classes=10)
@@ -82,6 +84,26 @@ def test_array_records_are_read_and_a_label_of_minus_one_is_missing(convert, tmp
     assert sorted(zip(map(bytes, found.x), found.y)) == sorted(
         zip(map(bytes, COLOUR[1:]), labels[1:])
     )
+
+
+@pytest.mark.parametrize(
+    ("names", "splits", "left_out"),
+    [
+        ("valid train eval", {"train", "validation", "test"}, []),
+        (
+            "train dev validation test_a test_b",
+            {"train", "validation"},
+            ["dev", "test_a", "test_b"],
+        ),
+    ],
+)
+def test_splits_follow_their_names_and_the_rest_are_named(
+    convert, tmp_path, names, splits, left_out
+):
+    builder = prepared(tmp_path / "tfds", *CASES["scalar"], splits=names.split())
+    summary = convert("tfds:mnist", source=builder.data_dir)
+    assert set(StoredDataset(summary).splits) == splits
+    assert re.findall(r"Left out TFDS's split '(\w+)'", str(summary)) == left_out
 
 
 @pytest.mark.parametrize(

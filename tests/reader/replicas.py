@@ -75,6 +75,15 @@ resumed = rows(islice(load("uneven").distribute(strategy, 16, seed=0, start_step
 report["resumes"] = resumed == report["endless"][-len(resumed) :]
 
 if not is_cluster:
+    top, updates = fedtf.compress.TopK(k=1), tf.constant([1.0, -2.0])
+
+    @tf.function
+    def send():
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return top.compress({"w": updates * tf.cast(replica, tf.float32), "frozen": None})
+
+    messages = strategy.experimental_local_results(strategy.run(send))
+    report["received"] = sum(top.decompress(message)["w"] for message in messages).numpy().tolist()
     data, report["fits"] = load("one", ids=False), []
     for batches, steps in (
         (data.stream(16, seed=0), 7),

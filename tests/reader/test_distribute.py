@@ -43,6 +43,7 @@ def test_mirrored_strategy_on_four_devices(folders):
     write_dataset(folders / "whole/large", {"train": (x, np.arange(2000) % 2, [2000])})
     report = json.loads(printed_by(PROGRAM, folders / "whole"))
     check([report])
+    assert report["received"] == [0, -12]
     assert report["kibibytes"] < x.nbytes / 2048  # The cache is not copied.
     assert all(losses[-1] < losses[0] for losses in report["fits"])
 
