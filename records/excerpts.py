@@ -7,7 +7,6 @@ every later read of a part.
 from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from fedtf.records.dataset import StoredSplit
 
 _BLOCK_BYTES = 2**14
 _LOCAL_BYTES, _REMOTE_BYTES = 2**21, 2**24  # to ask for at once
-_in_use: WeakValueDictionary[Hashable, Excerpts] = WeakValueDictionary()
+_shared: dict[Hashable, Excerpts] = {}
 
 
 class Excerpts:
@@ -25,7 +24,7 @@ class Excerpts:
         """One for the same files, so that their traces and checksums serve every `load` of them."""
         files = tuple((file.name, file.checksum) for file in split.info.files)
         identity = str(split.dataset.folder), split.dataset.schema, files
-        return _in_use.setdefault(identity, Excerpts(split))
+        return _shared.setdefault(identity, Excerpts(split))
 
     def __init__(self, split: StoredSplit) -> None:
         self._split, self._folder = split, split.dataset.folder

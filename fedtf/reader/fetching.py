@@ -3,7 +3,8 @@
 import atexit
 import threading
 import time
-from functools import partial
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,12 +17,15 @@ from fedtf.records.excerpts import Excerpts
 _QUIET_SECONDS = 0.1
 _exiting, _was_asked = threading.Event(), threading.Event()
 _busy_threads: set[int] = set()
+# TensorFlow forgets a function with its trace, which an iterator may outlive, unless it is kept.
+_callbacks: list[Callable[[np.ndarray], Any]] = []
 
 
 def fetched(excerpts: Excerpts, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """A matrix of the records at these positions of the split, each once, and each one's place."""
+    _callbacks.append(lambda positions: _read(excerpts, positions))
     records, places, failure = tf.numpy_function(
-        partial(_read, excerpts), [positions], [tf.uint8, tf.int32, tf.string], stateful=False
+        _callbacks[-1], [positions], [tf.uint8, tf.int32, tf.string], stateful=False
     )
     records.set_shape([None, excerpts.record_bytes])
     places.set_shape(positions.shape)

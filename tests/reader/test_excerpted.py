@@ -1,5 +1,6 @@
 """A split beyond memory, of whose files a view or a round takes only a part."""
 
+import gc
 import shutil
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import fedtf
-from fedtf.reader import streams
+from fedtf.reader import streams, tfdata
 from fedtf.records.dataset import StoredSplit
 from support import gathered, images, rows_of, write_dataset
 
@@ -55,6 +56,15 @@ def test_a_checkpoint_resumes(path, order, tmp_path):
     saved = tf.train.Checkpoint(iterator=first).write(str(tmp_path / "at"))
     tf.train.Checkpoint(iterator=second).read(saved)
     tf.nest.map_structure(np.testing.assert_array_equal, next(second), next(first))
+
+
+@pytest.mark.parametrize("order", ["a client", "rounds"])
+def test_a_dataset_outlives_its_trace(path, order):
+    dataset = ORDERS[order](load(path))
+    expected = list(dataset)
+    tfdata._traced.cache_clear()  # As a few hundred other batch sizes would.
+    gc.collect()
+    tf.nest.map_structure(np.testing.assert_array_equal, list(dataset), expected)
 
 
 def test_a_round_names_a_damaged_file(path, tmp_path):
