@@ -54,6 +54,9 @@ def epochs(
     size, budget = len(view), supply.budget_rows // sharing
     rows = size * (1 if count is None else whole_number("epochs", count))
     steps = steps_in(rows, batch_size, drop_remainder)
+    if count is not None and not drop_remainder and rows == batch_size:
+        # Any larger size gives the same one batch, so clients of all sizes can share a trace.
+        batch_size = max(batch_size, recycling.LEAST_BYTES // supply.x_bytes)
     key = supply.key(view, seed, "stream") if shuffled else 0
     fits = supply.is_cached or size <= budget
     bulk = supply.bulk(batch_size, sharing, shuffled)

@@ -41,6 +41,7 @@ class Supply:
             raise FedtfError(f'memory={memory} bytes does not hold two rows. Try "1GiB".')
         parser.check(self.schema)
         self._check_range()
+        self.x_bytes = Parsing(parser, self.schema).x_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the cache, so that a view can be sent to another process."""
@@ -106,7 +107,7 @@ class Supply:
         room = min(_BULK_BYTES, held // sharing)
         # Only from the cache are rows parsed without a copy in their stored type.
         copied = 0 if self.is_cached else self.schema.row_bytes
-        batch_bytes = batch_size * max(Parsing(self.parser, self.schema).x_bytes, copied)
+        batch_bytes = batch_size * max(self.x_bytes, copied)
         return 1 if batch_bytes > _LARGE_BATCH else min(max(room // batch_bytes, 1), _MOST_BULK)
 
     def key(self, view: View, seed: object, purpose: str) -> int:
