@@ -13,6 +13,7 @@ from fedtf.ops.nests import Group, for_each, grouped, packed_like
 from fedtf.ops.randomness import Seed, as_pair
 from fedtf.ops.shapes import as_one_device, dimensions, of_one_device
 from fedtf.ops.tensors import as_tensor
+from fedtf.ops.variants import compiled_once_earned
 
 Payload = dict[str, tf.Tensor]
 
@@ -60,7 +61,9 @@ class Compressor:
         groups = [tuple(map(as_tensor, part.payload.values())) if part else None for part in parts]
         is_static = all(type(size) is int for part in parts if part for size in part.shape)
         fusable = is_static and all(given[0].is_fusable for given in constants if given)
-        restored = for_each(Compressor._restored, constants, groups, fusable=fusable)
+        sender, _, shape, _ = next(filter(None, constants), (self, (), (), None))
+        with compiled_once_earned(type(sender), sender, groups, sender.stacked, shape):
+            restored = for_each(Compressor._restored, constants, groups, fusable=fusable)
         if isinstance(message, Bundle):
             return tf.nest.pack_sequence_as(message.structure, restored)
         return restored[0]
@@ -82,7 +85,8 @@ class Compressor:
         constants: list[Any] = [(self,)] * len(groups)
         stacks = (self._for_stacks,) if self.is_stackable and not self.stacked else None
         fusable = self._is_worth_fusing(groups)
-        return for_each(step, constants, groups, pair, fusable=fusable, for_stacks=stacks)
+        with compiled_once_earned((type(self), step), self, groups, self.stacked):
+            return for_each(step, constants, groups, pair, fusable=fusable, for_stacks=stacks)
 
     def _is_worth_fusing(self, groups: list[Group]) -> bool:
         return self.is_fusable

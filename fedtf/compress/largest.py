@@ -10,9 +10,9 @@ from fedtf.compress.bisection import cutoffs_of
 from fedtf.compress.compaction import flagged
 from fedtf.compress.cutoff import Cutoff, cutoff_of, magnitudes_of, values_of
 from fedtf.compress.selection import selected
-from fedtf.ops.calls import is_under_xla, specs_of, traced
+from fedtf.ops.calls import is_op_by_op, is_under_xla, specs_of, traced
 from fedtf.ops.folds import LONG
-from fedtf.ops.fused import fused, is_vectorised
+from fedtf.ops.fused import fused, is_steady, is_vectorised
 from fedtf.ops.shapes import dimensions, trimmed
 
 # Bisection pays if more than one in so many is kept, of rows that are at least this long.
@@ -56,7 +56,9 @@ def _is_rare(k: int, size: int) -> bool:
 def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
     """This shortcut's shapes depend on the values, which XLA forbids."""
     size = rows.shape[-1]
-    return size is not None and size >= max(LONG, 4 * k) and not is_under_xla()
+    return (
+        size is not None and size >= max(LONG, 4 * k) and not (is_under_xla() or is_op_by_op.get())
+    )
 
 
 def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
@@ -64,6 +66,8 @@ def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
     size, total = rows.shape[-1], rows.shape.num_elements()
     if not total or size < _LEAST_BISECTED:
         return False
+    if is_op_by_op.get():  # It is the one quick route whose kernel serves every k.
+        return total >= LONG and is_steady(cutoffs_of, size, total // size)
     if is_under_xla():
         return total >= LONG or k > _LARGEST_HEAP
     return total >= LONG and not _is_rare(k, size)
@@ -94,7 +98,8 @@ def _bisected(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: Any) -> tf.Tens
     k = tf.convert_to_tensor(k)
     if is_under_xla():  # It is all one kernel there, and a gradient can pass the loops by.
         return use(rows, *fused(cutoffs_of, (), [tf.stop_gradient(rows)], [k]))
-    return trimmed(fused(_with_cutoffs, (use,), [rows], [k]), dimensions(rows)[-1])
+    with is_op_by_op.set(False):
+        return trimmed(fused(_with_cutoffs, (use,), [rows], [k]), dimensions(rows)[-1])
 
 
 def _with_cutoffs(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: tf.Tensor) -> tf.Tensor:

@@ -24,6 +24,8 @@ Trace = Callable[[Sequence[tf.Tensor]], Any]
 # An eager call becomes one graph once its shapes have come this often.
 _CALLS_BEFORE_TRACING = 3
 _is_bound_for_a_graph = ContextVar("is_bound_for_a_graph", default=False)
+# Set for a call whose options keep changing: nothing that depends on them is traced or compiled.
+is_op_by_op = ContextVar("is_op_by_op", default=False)
 
 # In a user's `tf.function`, AutoGraph would take seconds to rewrite our source, and gain nothing.
 autograph.CONVERSION_RULES += (autograph.DoNotConvert("fedtf"),)
@@ -33,7 +35,7 @@ def replayed(
     function: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
 ) -> Any:
     """`function(*constants, *tensors)`. Eager calls that recur run as one graph, not op by op."""
-    if tf.executing_eagerly():
+    if tf.executing_eagerly() and not is_op_by_op.get():
         specs = specs_of(tensors)
         if next(_calls(function, constants, specs)) >= _CALLS_BEFORE_TRACING:
             return traced(function, constants, specs, False)(tensors)

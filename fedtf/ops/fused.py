@@ -11,7 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import whole_number
-from fedtf.ops.calls import Specs, Trace, apart, is_under_xla, replayed, specs_of, traced
+from fedtf.ops.calls import (
+    Specs,
+    Trace,
+    apart,
+    is_op_by_op,
+    is_under_xla,
+    replayed,
+    specs_of,
+    traced,
+)
 from fedtf.ops.folds import LONG
 from fedtf.ops.shapes import rounded_up
 
@@ -23,6 +32,7 @@ _SMALLEST = 256
 _SHORT = 2**24
 _HAS_TWO_CORES = os.cpu_count() == 2
 _exact: dict[Hashable, set[Hashable]] = defaultdict(set)
+_first_variants: dict[Hashable, Hashable] = {}
 
 
 def fused(
@@ -39,6 +49,8 @@ def fused(
     """
     others = [*others] if key is None else [*others, key]
     size = arrays[0].shape[-1]
+    if is_op_by_op.get() and not is_steady(kernel, size, (constants, *arrays[0].shape[:-1])):
+        return kernel(*constants, *arrays, *others)
     if size is None:
         margin = _margin_in_graph(tf.shape(arrays[0])[-1])
     else:
@@ -51,6 +63,11 @@ def fused(
     if tf.is_tensor(margin) or margin:
         arrays = _padded(arrays, margin, filler)
     return compiled(kernel, constants, [*arrays, *others])
+
+
+def is_steady(kernel: Hashable, size: int, variant: Hashable) -> bool:
+    """Whether it is the kernel's first variant, as it is if no changing option reaches it."""
+    return _first_variants.setdefault((kernel, _ceiling(size)), variant) == variant
 
 
 def is_vectorised(size: int) -> bool:
@@ -91,7 +108,7 @@ def fused_if_common(
 
     `otherwise` does the same work, in a way that suits plain ops.
     """
-    run = _if_common(kernel, constants, specs_of(tensors))
+    run = None if is_op_by_op.get() else _if_common(kernel, constants, specs_of(tensors))
     return run(tensors) if run else replayed(otherwise or kernel, constants, tensors)
 
 
@@ -99,7 +116,7 @@ def fused_if_short(
     kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
 ) -> Any:
     """For a function that calls `fused` kernels, while starting those still counts."""
-    run = _if_common(kernel, constants, specs_of(tensors), _SHORT)
+    run = None if is_op_by_op.get() else _if_common(kernel, constants, specs_of(tensors), _SHORT)
     return run(tensors) if run else replayed(kernel, constants, tensors)
 
 

@@ -18,6 +18,7 @@ from fedtf.ops.nests import for_each, grouped, is_nest, packed_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import dimensions, shaped_like, trimmed
 from fedtf.ops.tensors import as_tensor, checked
+from fedtf.ops.variants import compiled_once_earned
 from fedtf.quantize.fixed_point import INVALID, Quantizer, integers
 
 Checked = tuple[tf.Tensor, tf.Tensor]
@@ -80,7 +81,10 @@ class Field(Quantizer):
         if not (any(map(is_nest, terms)) or any(map(_is_long, terms[:1]))):
             return checked(*Field._sum(*constants, integers(as_tensor(v))), self._foreign)
         groups = grouped(*v)
-        totals = for_each(Field._stacked, [constants] * len(groups), groups, refusal=self._foreign)
+        with compiled_once_earned(Field._stacked, (constants, len(v)), groups):
+            totals = for_each(
+                Field._stacked, [constants] * len(groups), groups, refusal=self._foreign
+            )
         return packed_like(v[0], totals)
 
     def matmul(

@@ -16,6 +16,7 @@ from fedtf.ops.nests import for_each, grouped, is_nest, packed_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import shaped_like
 from fedtf.ops.tensors import as_tensor, widened
+from fedtf.ops.variants import compiled_once_earned
 
 # What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
 # passes it on, and it decodes to NaN.
@@ -168,9 +169,10 @@ class Quantizer:
         nests = _with_scalars_spread(nests)
         groups, refusal = grouped(*nests), refusal or self._foreign
         arguments = [(len(nests), operands, kernel, self, *constants)] * len(groups)
-        flat = for_each(
-            _mapped, arguments, groups, seed, fusable=True, elementwise=True, refusal=refusal
-        )
+        with compiled_once_earned(kernel, (self, constants), groups):
+            flat = for_each(
+                _mapped, arguments, groups, seed, fusable=True, elementwise=True, refusal=refusal
+            )
         return packed_like(nests[0], flat)
 
 

@@ -42,6 +42,7 @@ class Batching:
     shuffled: bool = True
     drop_remainder: bool = True
     is_endless: bool = True
+    is_by_epoch: bool = False  # Each batch is a whole epoch, and `size` only a bound.
     fused: bool = False
     recycles: bool = False
     reads_ahead: bool = False
@@ -115,14 +116,15 @@ def epochs(batching: Batching, rows: Source, scaling: Scaling | None, at: Progre
 
     def use(rows: Cached) -> Dataset:
         size = tf.size(rows.positions, tf.int64)
-        skipped = at.first_step * batching.size
+        skipped = at.first_step * (size if batching.is_by_epoch else batching.size)
 
         def order(epoch: tf.Tensor) -> tf.Tensor:
             order = _shuffled(batching, rows.positions, at.key, epoch)
             return order[tf.maximum(skipped - epoch * size, 0) :]
 
-        orders = inline_map(Dataset.range(skipped // tf.maximum(size, 1), at.epochs), order)
-        picks = rebatched(orders, batching.bulk_rows, batching.has_whole_bulks)
+        picks = inline_map(Dataset.range(skipped // tf.maximum(size, 1), at.epochs), order)
+        if not batching.is_by_epoch:
+            picks = rebatched(picks, batching.bulk_rows, batching.has_whole_bulks)
         return _parsed(batching, picks, partial(take, rows.table), scaling, at)
 
     return _batched(batching, with_rows(batching, rows, use), at)

@@ -24,6 +24,8 @@ _MOST_STEPS = 2**40
 _LEAST_TO_READ_AHEAD = 128 * 10**6
 # Bytes. A larger view is loaded by a loop, which is slow to start but holds no second copy.
 _READ_AT_ONCE = 2**25
+# Bytes. Plain ops parse as many in the time that it takes to trace and compile a new batch size.
+_PARSED_IN_A_TRACE = 2**28
 
 
 @contextmanager
@@ -54,11 +56,18 @@ def epochs(
     size, budget = len(view), supply.budget_rows // sharing
     rows = size * (1 if count is None else whole_number("epochs", count))
     steps = steps_in(rows, batch_size, drop_remainder)
-    if count is not None and not drop_remainder and rows == batch_size:
-        # Any larger size gives the same one batch, so clients of all sizes can share a trace.
-        batch_size = max(batch_size, recycling.LEAST_BYTES // supply.x_bytes)
     key = supply.key(view, seed, "stream") if shuffled else 0
     fits = supply.is_cached or size <= budget
+    is_by_epoch = (
+        count is not None
+        and not drop_remainder
+        and fits
+        and batch_size == size
+        and size * supply.x_bytes <= recycling.LEAST_BYTES
+        and rows * supply.x_bytes < _PARSED_IN_A_TRACE
+    )
+    if is_by_epoch:  # So that clients of all sizes share one trace.
+        batch_size = _PARSED_IN_A_TRACE
     bulk = supply.bulk(batch_size, sharing, shuffled)
     windows = -(-size // max(budget // 2, 1))
     source: Source
@@ -79,6 +88,7 @@ def epochs(
         shuffled=shuffled,
         drop_remainder=drop_remainder or count is None,
         is_endless=count is None,
+        is_by_epoch=is_by_epoch,
         bulk=bulk,
         reads_ahead=not fits and budget * held_bytes(supply.schema) >= _LEAST_TO_READ_AHEAD,
     )

@@ -229,12 +229,12 @@ def test_whole_clients_as_one_batch_share_a_trace(small, memory):
     data, found = small.load(memory=memory, normalize="unit", augment=fedtf.Augment(1)), {}
     for client in (3, 0, 1, 4):
         traces, view = tfdata._traced.cache_info().misses, data.client(client)
-        (found[view],) = view.stream(len(view), seed=0, epochs=1)
+        found[view] = list(view.stream(len(view), seed=0, epochs=3, start_step=1))
         assert client == 3 or tfdata._traced.cache_info().misses == traces
         assert not list(view.stream(len(view), seed=0, epochs=1, start_step=1))
-    for view, batch in found.items():
-        expected = next(iter(view.stream(len(view), seed=0)))
-        tf.nest.map_structure(np.testing.assert_array_equal, batch, expected)
+    for view, batches in found.items():
+        expected = list(view.stream(len(view), seed=0).take(3))[1:]
+        tf.nest.map_structure(np.testing.assert_array_equal, batches, expected)
 
 
 @pytest.mark.parametrize(
