@@ -1,6 +1,7 @@
 """Operations, with their checks, against NumPy and plain TensorFlow ops without any."""
 
 import functools
+import itertools
 
 import networkx as nx
 import numpy as np
@@ -277,6 +278,32 @@ nest(
     compress.RandomK(fraction=0.01),
     hand.numpy_random,
     hand.plain_random,
+)
+
+
+def changing(name, make, numpy, plain):
+    """`make(n)` gives other options for each n."""
+    layers, counter = (
+        [rng.normal(size=size).astype(np.float32) for size in FOUR_LAYERS],
+        itertools.count(),
+    )
+    tensors = list(map(tf.constant, layers))
+    peers = {
+        "NumPy": lambda: [numpy(x, SEED) for x in layers],
+        "plain TensorFlow": lambda: [plain(x, SEED) for x in tensors],
+    }
+    work = f"{name} in each call, a nest of 8 tensors, eager"
+    compare(work, lambda: make(next(counter))(tensors, SEED), peers, repeats=9, turn=0.15)
+
+
+changing(
+    "`TopK` with another fraction",
+    lambda n: compress.TopK(fraction=0.01 + n / 10**7),
+    lambda x, _: numpy_top(x),
+    lambda x, _: hand.plain_top(x),
+)
+changing(
+    "`QSGD` with other levels", lambda n: compress.QSGD(65 + n), hand.numpy_qsgd, hand.plain_qsgd
 )
 
 few = topology.mixing_matrix(topology.ring(16))

@@ -39,7 +39,8 @@ class QSGD(Compressor):
 
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         rows = by_device(x)
-        codes, step = fused(QSGD._codes, (self,), [rows], key=key)
+        dtype = tf.uint16 if self._bits > 8 else tf.uint8
+        codes, step = fused(_codes, (dtype,), [rows], [self._most()], key=key)
         return {"codes": packed(self._bits, trimmed(codes, dimensions(rows)[1])), "step": step}
 
     def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
@@ -48,45 +49,52 @@ class QSGD(Compressor):
 
     def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
         rows = by_device(x)
-        return trimmed(fused(QSGD._rounded, (self,), [rows], key=key), dimensions(rows)[1])
-
-    def _codes(self, rows: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        levels, step = self._levels(rows, key)
-        # Floats from 2^23 on end in their integer, which spares a slow cast.
-        codes = tf.bitcast(levels + (self.levels + 2**23), tf.int32) & 0xFFFF
-        return tf.cast(codes, tf.uint16 if self._bits > 8 else tf.uint8), step
+        return trimmed(fused(_rounded, (), [rows], [self._most()], key=key), dimensions(rows)[1])
 
     def _decoded(self, dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         return _multiples(dtype, codes - self.levels, step)
 
-    def _rounded(self, rows: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-        return _multiples(rows.dtype, *self._levels(rows, key))
+    def _most(self) -> tf.Tensor:
+        """The levels as a tensor, so that one kernel serves any number of them."""
+        return tf.constant(self.levels, tf.float32)
 
-    def _levels(self, rows: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        devices, size = tf.unstack(tf.shape(rows))
-        wide, unit = _safe_to_add(rows)
-        root = tf.sqrt(row_sums(wide * wide))
-        step = tf.cast(root / self.levels * unit, widened(rows).dtype)
-        # The reciprocal of the largest steps would vanish.
-        shrink = tf.where(step > 1, tf.ones_like(step) / 4, tf.ones_like(step))
-        gain = tf.math.divide_no_nan(tf.ones_like(step), step * shrink)
-        steps = tf.cast(widened(rows) * shrink * gain, tf.float32)
-        # A stack of a nest's tensors has a key for each row instead.
-        lanes = tf.range(devices)[:, None] if key.shape.rank == 1 else 0
-        draws = randomness.uniform(key, size, lanes)
-        floor = tf.floor(steps)
-        return _clipped(tf.where(draws < steps - floor, floor + 1, floor), self.levels), step
+
+def _codes(
+    dtype: tf.DType, rows: tf.Tensor, most: tf.Tensor, key: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    levels, step = _levels(rows, most, key)
+    # Floats from 2^23 on end in their integer, which spares a slow cast.
+    return tf.cast(tf.bitcast(levels + (most + 2**23), tf.int32) & 0xFFFF, dtype), step
+
+
+def _rounded(rows: tf.Tensor, most: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+    return _multiples(rows.dtype, *_levels(rows, most, key))
+
+
+def _levels(rows: tf.Tensor, most: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    devices, size = tf.unstack(tf.shape(rows))
+    wide, unit = _safe_to_add(rows)
+    root = tf.sqrt(row_sums(wide * wide))
+    step = tf.cast(root / tf.cast(most, root.dtype) * unit, widened(rows).dtype)
+    # The reciprocal of the largest steps would vanish.
+    shrink = tf.where(step > 1, tf.ones_like(step) / 4, tf.ones_like(step))
+    gain = tf.math.divide_no_nan(tf.ones_like(step), step * shrink)
+    steps = tf.cast(widened(rows) * shrink * gain, tf.float32)
+    # A stack of a nest's tensors has a key for each row instead.
+    lanes = tf.range(devices)[:, None] if key.shape.rank == 1 else 0
+    draws = randomness.uniform(key, size, lanes)
+    floor = tf.floor(steps)
+    return _clipped(tf.where(draws < steps - floor, floor + 1, floor), most), step
 
 
 def _multiples(dtype: tf.DType, levels: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
     values = tf.cast(levels, step.dtype) * step
     # Rounding up must not take a finite value to infinity. 0 times a bad step is NaN.
-    return tf.cast(_clipped(values, dtype.max) + 0 * step, dtype)
+    return tf.cast(_clipped(values, tf.constant(float(dtype.max), values.dtype)) + 0 * step, dtype)
 
 
-def _clipped(values: tf.Tensor, bound: Any) -> tf.Tensor:
+def _clipped(values: tf.Tensor, most: tf.Tensor) -> tf.Tensor:
     """Two instructions, since unlike `tf.clip_by_value` it does not keep NaN."""
-    most = tf.constant(float(bound), values.dtype)
     values = tf.where(values < most, values, most)
     return tf.where(values > -most, values, -most)
 

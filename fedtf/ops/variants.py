@@ -19,6 +19,7 @@ _COMPILED_AT_ONCE = 3  # variants of each operation on the same tensors
 # Plain ops get through this many values in about the time that compiling for one tensor takes.
 _VALUES_IN_A_COMPILATION = 2**24
 _VALUES_IN_A_CALL = 2**19  # Starting their ops takes as long as so many values do.
+_AS_USUAL = nullcontext()
 
 
 def compiled_once_earned(
@@ -34,12 +35,12 @@ def compiled_once_earned(
     """
     first = next(filter(None, groups), None)
     if first is None or not tf.executing_eagerly():
-        return nullcontext()
+        return _AS_USUAL
     shape = shape or specs_of(first)[0][0] or ()
     kind, variant = (operation, len(groups), shape[stacked:]), (options, shape[:stacked])
     earned = _earned(kind)
     if variant in earned:
-        return nullcontext()
+        return _AS_USUAL
     # Calls are counted, not timed, so that a program takes the same route in every run.
     usual_size = fmean(group[0].shape.num_elements() for group in groups if group)
     spent = next(_calls(kind, variant)) * (usual_size + _VALUES_IN_A_CALL)
