@@ -61,7 +61,8 @@ class Compressor:
         groups = [tuple(map(as_tensor, part.payload.values())) if part else None for part in parts]
         is_static = all(type(size) is int for part in parts if part for size in part.shape)
         fusable = is_static and all(given[0].is_fusable for given in constants if given)
-        sender, _, shape, _ = next(filter(None, constants), (self, (), (), None))
+        first: tuple[Any, ...] = next(filter(None, constants), (self, (), (), None))
+        sender, _, shape, _ = first
         with compiled_once_earned(type(sender), sender, groups, sender.stacked, shape):
             restored = for_each(Compressor._restored, constants, groups, fusable=fusable)
         if isinstance(message, Bundle):

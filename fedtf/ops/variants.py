@@ -23,11 +23,11 @@ _AS_USUAL = nullcontext()
 
 
 def compiled_once_earned(
-    operation: Hashable,
+    operation: object,
     options: Hashable,
     groups: list[Group],
     stacked: bool = False,
-    shape: tuple[int, ...] | None = None,
+    shape: tuple[Any, ...] = (),
 ) -> AbstractContextManager[Any]:
     """Surrounds a call. The first tensor's shape, unless one is given, stands for them all.
 
