@@ -98,7 +98,7 @@ def _bisected(use: Callable[..., tf.Tensor], rows: tf.Tensor, k: Any) -> tf.Tens
     k = tf.convert_to_tensor(k)
     if is_under_xla():  # It is all one kernel there, and a gradient can pass the loops by.
         return use(rows, *fused(cutoffs_of, (), [tf.stop_gradient(rows)], [k]))
-    with is_op_by_op.set(False):
+    with is_op_by_op.set(False):  # `_is_bisected` has found the kernel steady.
         return trimmed(fused(_with_cutoffs, (use,), [rows], [k]), dimensions(rows)[-1])
 
 

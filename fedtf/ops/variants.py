@@ -36,7 +36,7 @@ def compiled_once_earned(
     first = next(filter(None, groups), None)
     if first is None or not tf.executing_eagerly():
         return _AS_USUAL
-    shape = shape or specs_of(first)[0][0] or ()
+    shape = shape or specs_of(first[:1])[0][0] or ()
     kind, variant = (operation, len(groups), shape[stacked:]), (options, shape[:stacked])
     earned = _earned(kind)
     if variant in earned:

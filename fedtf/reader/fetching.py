@@ -23,9 +23,9 @@ _callbacks: list[Callable[[np.ndarray], Any]] = []
 
 def fetched(excerpts: Excerpts, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """A matrix of the records at these positions of the split, each once, and each one's place."""
-    _callbacks.append(lambda positions: _read(excerpts, positions))
+    _callbacks.append(callback := lambda positions: _read(excerpts, positions))
     records, places, failure = tf.numpy_function(
-        _callbacks[-1], [positions], [tf.uint8, tf.int32, tf.string], stateful=False
+        callback, [positions], [tf.uint8, tf.int32, tf.string], stateful=False
     )
     records.set_shape([None, excerpts.record_bytes])
     places.set_shape(positions.shape)

@@ -58,15 +58,9 @@ def epochs(
     steps = steps_in(rows, batch_size, drop_remainder)
     key = supply.key(view, seed, "stream") if shuffled else 0
     fits = supply.is_cached or size <= budget
-    is_by_epoch = (
-        count is not None
-        and not drop_remainder
-        and fits
-        and batch_size == size
-        and size * supply.x_bytes <= recycling.LEAST_BYTES
-        and rows * supply.x_bytes < _PARSED_IN_A_TRACE
-    )
-    if is_by_epoch:  # So that clients of all sizes share one trace.
+    may_be_short = count is not None and not drop_remainder
+    is_by_epoch = may_be_short and fits and batch_size == size and _is_slight(supply, size, rows)
+    if is_by_epoch:  # A size that no such view reaches, so that all of them share one trace.
         batch_size = _PARSED_IN_A_TRACE
     bulk = supply.bulk(batch_size, sharing, shuffled)
     windows = -(-size // max(budget // 2, 1))
@@ -86,7 +80,7 @@ def epochs(
         # A batch that is never full would be compiled for this one view.
         fused_rows=batch_size * bulk if count is None or rows >= batch_size else 0,
         shuffled=shuffled,
-        drop_remainder=drop_remainder or count is None,
+        drop_remainder=not may_be_short,
         is_endless=count is None,
         is_by_epoch=is_by_epoch,
         bulk=bulk,
@@ -98,6 +92,12 @@ def epochs(
     return tfdata.build(
         orders.windows, batching, source, tf.constant(windows, tf.int64), scaling, at
     )
+
+
+def _is_slight(supply: Supply, batch_size: int, rows: int) -> bool:
+    """Whether plain ops parse these batches sooner than a kernel for their size would."""
+    each = supply.x_bytes
+    return batch_size * each <= recycling.LEAST_BYTES and rows * each < _PARSED_IN_A_TRACE
 
 
 def chunks(
