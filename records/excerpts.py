@@ -59,7 +59,8 @@ class Excerpts:
             # If this read fails, that of the whole file says why.
             with suppress(OSError):
                 content = storage.read_spans(path, [(a * size, b * size) for a, b in runs])
-                if storage.checksums(content, size) == [n for a, b in runs for n in known[a:b]]:
+                expected = [number for a, b in runs for number in known[a:b].tolist()]
+                if storage.checksums(content, size) == expected:
                     return content, places
         content = self._split.content(file)
         known = np.array(storage.checksums(content, size), np.uint64)
@@ -72,4 +73,6 @@ class Excerpts:
         if self._is_remote or last - first < len(rows):
             return [(first // each, last // each + 1)], rows - first // each * each
         blocks, places = np.unique(rows // each, return_inverse=True)
-        return [(block, block + 1) for block in blocks.tolist()], places * each + rows % each
+        gaps = np.flatnonzero(np.diff(blocks) > 1)
+        starts, stops = blocks[np.append(0, gaps + 1)], blocks[np.append(gaps, -1)] + 1
+        return list(zip(starts.tolist(), stops.tolist())), places * each + rows % each
