@@ -217,6 +217,8 @@ class Data:
         A worker reads only its own replicas' files. With `epochs`, all replicas take the same
         number of steps, and one that runs out early gets empty batches.
         """
+        if isinstance(strategy, tf.distribute.ParameterServerStrategy):
+            raise FedtfError("With parameter servers, give create_per_worker_dataset a stream.")
         count = strategy.num_replicas_in_sync
         views = self._view.shards(count, by, redundancy, range(count))
         self._check_streams(views, batch_size, may_be_empty=epochs is not None)

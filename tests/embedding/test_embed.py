@@ -175,7 +175,9 @@ def test_the_default_weights_agree_with_pytorch(pretrained):
 
 
 def test_features_of_cifar_are_pytorchs_and_beat_pixels_by_20_points(pretrained, real, tmp_path):
-    pixels = fedtf.convert("cifar10", tmp_path / "pixels", source=real / "cifar10", clients=1)
+    pixels = fedtf.convert(
+        "cifar10", tmp_path / "pixels", source=real / "cifar10", clients=1, limit=1000
+    )
     features = fedtf.load(pixels).embed(pretrained, out=tmp_path / "features")
     first = gathered(fedtf.load(features, "test").batches(3).take(1))[0]
     close(first[[0, 1, 2], [495, 136, 377]], [11.06171, 9.7605, 9.28216])

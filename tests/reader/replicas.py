@@ -85,14 +85,16 @@ if not is_cluster:
     messages = strategy.experimental_local_results(strategy.run(send))
     report["received"] = sum(top.decompress(message)["w"] for message in messages).numpy().tolist()
     data, report["fits"] = load("one", ids=False), []
+    with strategy.scope():
+        model = keras.Sequential([keras.Input([192]), keras.layers.Dense(4)])
+        model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True))
+    untrained = model.get_weights()
     for batches, steps in (
         (data.stream(16, seed=0), 7),
         (data.distribute(strategy, 16, seed=0), 7),
         (data.batches(16), None),
     ):
-        with strategy.scope():
-            model = keras.Sequential([keras.Input([192]), keras.layers.Dense(4)])
-            model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True))
+        model.set_weights(untrained)
         fit = model.fit(batches, epochs=4, steps_per_epoch=steps, verbose=0, shuffle=False)
         report["fits"].append(fit.history["loss"])
     large = load("large")

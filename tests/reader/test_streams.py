@@ -1,5 +1,6 @@
 import shutil
 from collections import OrderedDict
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -244,6 +245,9 @@ def test_whole_clients_as_one_batch_share_a_trace(small, memory):
         lambda d: d.stream(8, seed=None),
         lambda d: d.stream(8, seed=0, start_step=-1),
         lambda d: d.per_device(10, 4, seed=0),
+        lambda d: d.distribute(
+            Mock(tf.distribute.ParameterServerStrategy, num_replicas_in_sync=1), 8, seed=0
+        ),
         lambda d: d.chunks(10, 4, seed=0),
         lambda d: d.client(6),
         lambda d: d.client(0).client(1),
