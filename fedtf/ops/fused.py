@@ -103,12 +103,13 @@ def fused_if_common(
     constants: tuple[Hashable, ...],
     tensors: Sequence[tf.Tensor],
     otherwise: Callable[..., Any] | None = None,
+    below: float = math.inf,
 ) -> Any:
     """For a kernel that cannot be padded: XLA for a few shapes of each size, else plain ops.
 
-    `otherwise` does the same work, in a way that suits plain ops.
+    `otherwise` does the same work, in a way that suits plain ops. Only sizes `below` are compiled.
     """
-    run = None if is_op_by_op.get() else _if_common(kernel, constants, specs_of(tensors))
+    run = None if is_op_by_op.get() else _if_common(kernel, constants, specs_of(tensors), below)
     return run(tensors) if run else replayed(otherwise or kernel, constants, tensors)
 
 
@@ -116,8 +117,7 @@ def fused_if_short(
     kernel: Callable[..., Any], constants: tuple[Hashable, ...], tensors: Sequence[tf.Tensor]
 ) -> Any:
     """For a function that calls `fused` kernels, while starting those still counts."""
-    run = None if is_op_by_op.get() else _if_common(kernel, constants, specs_of(tensors), _SHORT)
-    return run(tensors) if run else replayed(kernel, constants, tensors)
+    return fused_if_common(kernel, constants, tensors, below=_SHORT)
 
 
 def fused_to_shape(
@@ -136,10 +136,7 @@ def fused_to_shape(
 
 @functools.lru_cache(maxsize=1024)
 def _if_common(
-    kernel: Callable[..., Any],
-    constants: tuple[Hashable, ...],
-    specs: Specs,
-    below: float = math.inf,
+    kernel: Callable[..., Any], constants: tuple[Hashable, ...], specs: Specs, below: float
 ) -> Trace | None:
     """The kernel under XLA, if these shapes are among the few of their size that earn compiling."""
     sizes = [tf.TensorShape(shape).num_elements() for shape, _ in specs]
