@@ -1,21 +1,25 @@
 """What all compressors share: nests, devices, seeds and types."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from fedtf.compress.message import Bundle, Message, wrapped
+from fedtf.compress.schedules import Layouts, Setting, for_any_value
 from fedtf.errors import FedtfError
+from fedtf.ops.calls import is_op_by_op
 from fedtf.ops.nests import Group, for_each, grouped, packed_like
 from fedtf.ops.randomness import Seed, as_pair
 from fedtf.ops.shapes import as_one_device, dimensions, of_one_device
 from fedtf.ops.tensors import as_tensor
-from fedtf.ops.variants import compiled_once_earned
+from fedtf.ops.variants import has_earned
 
 Payload = dict[str, tf.Tensor]
+# A graph for any value of an option loses so much less than plain ops that compiling can wait.
+_PATIENCE = 32
 
 
 @dataclass(frozen=True)
@@ -57,14 +61,17 @@ class Compressor:
                 f"decompress takes what compress gave, not a {type(message).__name__}."
             )
         parts = message.messages if isinstance(message, Bundle) else (message,)
-        constants = [(part.compressor or self, *_layout(part)) if part else () for part in parts]
-        groups = [tuple(map(as_tensor, part.payload.values())) if part else None for part in parts]
-        is_static = all(type(size) is int for part in parts if part for size in part.shape)
-        fusable = is_static and all(given[0].is_fusable for given in constants if given)
-        first: tuple[Any, ...] = next(filter(None, constants), (self, (), (), None))
-        sender, _, shape, _ = first
-        with compiled_once_earned(type(sender), sender, groups, sender.stacked, shape):
-            restored = for_each(Compressor._restored, constants, groups, fusable=fusable)
+        sender, *others = {part.compressor or self for part in parts if part} or [self]
+        if others:
+            restored = [part and self.decompress(part) for part in parts]
+        else:
+            layouts = [_layout(part) if part else () for part in parts]
+            groups = [tuple(map(as_tensor, p.payload.values())) if p else None for p in parts]
+            shapes = [layout[1] for layout in layouts if layout] or [()]
+            fusable = sender.is_fusable and all(type(n) is int for shape in shapes for n in shape)
+            restored = sender._routed(
+                Compressor._restored, layouts, groups, None, fusable, shapes[0]
+            )
         if isinstance(message, Bundle):
             return tf.nest.pack_sequence_as(message.structure, restored)
         return restored[0]
@@ -83,18 +90,52 @@ class Compressor:
         if self.is_random and seed is None:
             raise FedtfError(f"{type(self).__name__} is random, so it needs seed=.")
         pair = as_pair(seed) if self.is_random else None
-        constants: list[Any] = [(self,)] * len(groups)
-        stacks = (self._for_stacks,) if self.is_stackable and not self.stacked else None
-        fusable = self._is_worth_fusing(groups)
-        with compiled_once_earned((type(self), step), self, groups, self.stacked):
-            return for_each(step, constants, groups, pair, fusable=fusable, for_stacks=stacks)
+        return self._routed(step, [()] * len(groups), groups, pair, self._is_worth_fusing(groups))
+
+    def _routed(
+        self,
+        step: Callable[..., Any],
+        layouts: Layouts,
+        groups: list[Group],
+        pair: tf.Tensor | None,
+        fusable: bool,
+        shape: tuple[Any, ...] = (),
+    ) -> list[Any]:
+        """`_applied`, with no new graph or kernel for options that may never come again."""
+        operation, setting = (type(self), step), self._setting
+        like = groups, self.stacked, shape
+        is_earned = has_earned(operation, self, *like, _PATIENCE if setting else 1)
+        if setting and not is_earned and has_earned((operation, Setting), setting.stand_in, *like):
+            return for_any_value(setting, step, layouts, groups, pair)
+        with is_op_by_op.set(not is_earned):
+            return self._applied(step, layouts, groups, pair, fusable)
+
+    def _applied(
+        self,
+        step: Callable[..., Any],
+        layouts: Layouts,
+        groups: list[Group],
+        pair: tf.Tensor | None,
+        fusable: bool,
+    ) -> list[Any]:
+        """`step(self, *layout, *group)` for each group."""
+        stacks = self.is_stackable and len(groups) > 1 and not (self.stacked or any(layouts))
+        for_stacks = (self._with(stacked=True),) if stacks else None
+        constants = [(self, *layout) for layout in layouts]
+        return for_each(step, constants, groups, pair, fusable=fusable, for_stacks=for_stacks)
 
     def _is_worth_fusing(self, groups: list[Group]) -> bool:
         return self.is_fusable
 
-    @cached_property
-    def _for_stacks(self) -> Compressor:
-        return replace(self, stacked=True)
+    @property
+    def _setting(self) -> Setting | None:
+        return None
+
+    def _with(self, **options: Any) -> Compressor:
+        """Unlike `dataclasses.replace`, it makes no checks, so an option may be a tensor."""
+        twin = copy.copy(self)
+        vars(twin).update(options)
+        return twin
 
     def _payload(self, x: tf.Tensor, key: tf.Tensor | None = None) -> Payload:
         if self.stacked:

@@ -55,10 +55,9 @@ def _is_rare(k: int, size: int) -> bool:
 
 def _is_sampled(rows: tf.Tensor, k: Any) -> bool:
     """This shortcut's shapes depend on the values, which XLA forbids."""
-    size = rows.shape[-1]
-    return (
-        size is not None and size >= max(LONG, 4 * k) and not (is_under_xla() or is_op_by_op.get())
-    )
+    if tf.is_tensor(k) or is_under_xla() or is_op_by_op.get():
+        return False
+    return rows.shape[-1] >= max(LONG, 4 * k)
 
 
 def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
@@ -70,7 +69,7 @@ def _is_bisected(rows: tf.Tensor, k: Any) -> bool:
         return total >= LONG and is_steady(cutoffs_of, size, total // size)
     if is_under_xla():
         return total >= LONG or k > _LARGEST_HEAP
-    return total >= LONG and not _is_rare(k, size)
+    return total >= LONG and (tf.is_tensor(k) or not _is_rare(k, size))
 
 
 def only_largest(rows: tf.Tensor, k_for: Count) -> tf.Tensor:

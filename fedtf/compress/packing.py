@@ -31,10 +31,10 @@ def unpacked(
     size: Any,
     decode: Callable[..., tf.Tensor],
     constants: tuple[Hashable, ...],
-    scale: tf.Tensor,
+    *scales: tf.Tensor,
 ) -> tf.Tensor:
-    """`decode(*constants, codes, scale)` for each device's first `size` codes, in one kernel."""
-    values = fused(_decoded, (bits, decode, constants), [content], [scale])
+    """`decode(*constants, codes, *scales)` for each device's first `size` codes, in one kernel."""
+    values = fused(_decoded, (bits, decode, constants), [content], scales)
     return trimmed(by_device(trimmed(values, dimensions(content)[-1])), size)
 
 
@@ -47,9 +47,9 @@ def _decoded(
     decode: Callable[..., tf.Tensor],
     constants: tuple[Hashable, ...],
     content: tf.Tensor,
-    scale: tf.Tensor,
+    *scales: tf.Tensor,
 ) -> tf.Tensor:
-    return decode(*constants, _regrouped(content, 8, bits), scale[:, None])
+    return decode(*constants, _regrouped(content, 8, bits), *(part[..., None] for part in scales))
 
 
 def _regrouped(runs: tf.Tensor, old: int, new: int) -> tf.Tensor:

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from fedtf.compress.base import Compressor, Payload
 from fedtf.compress.packing import packed, unpacked
+from fedtf.compress.schedules import Setting
 from fedtf.errors import whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import row_sums
@@ -33,9 +36,14 @@ class QSGD(Compressor):
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", whole_number("levels", self.levels, 1, 2**15 - 1))
 
-    @property
+    @cached_property
     def _bits(self) -> int:
         return (2 * self.levels).bit_length()
+
+    @cached_property
+    def _setting(self) -> Setting:
+        stand_in = self._with(levels=2 ** (self._bits - 1) - 1)  # It keeps the cached bits.
+        return Setting(stand_in, "levels", np.float32(self.levels))
 
     def pack(self, x: tf.Tensor, key: tf.Tensor | None) -> Payload:
         rows = by_device(x)
@@ -45,18 +53,15 @@ class QSGD(Compressor):
 
     def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
         size, codes, step = math.prod(shape[1:]), payload["codes"], payload["step"]
-        return unpacked(self._bits, codes, size, QSGD._decoded, (self, dtype), step)
+        return unpacked(self._bits, codes, size, _decoded, (dtype,), step, self._most())
 
     def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
         rows = by_device(x)
         return trimmed(fused(_rounded, (), [rows], [self._most()], key=key), dimensions(rows)[1])
 
-    def _decoded(self, dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        return _multiples(dtype, codes - self.levels, step)
-
     def _most(self) -> tf.Tensor:
         """The levels as a tensor, so that one kernel serves any number of them."""
-        return tf.constant(self.levels, tf.float32)
+        return tf.convert_to_tensor(self.levels, tf.float32)
 
 
 def _codes(
@@ -65,6 +70,10 @@ def _codes(
     levels, step = _levels(rows, most, key)
     # Floats from 2^23 on end in their integer, which spares a slow cast.
     return tf.cast(tf.bitcast(levels + (most + 2**23), tf.int32) & 0xFFFF, dtype), step
+
+
+def _decoded(dtype: tf.DType, codes: tf.Tensor, step: tf.Tensor, most: tf.Tensor) -> tf.Tensor:
+    return _multiples(dtype, codes - tf.cast(most, codes.dtype), step)
 
 
 def _rounded(rows: tf.Tensor, most: tf.Tensor, key: tf.Tensor) -> tf.Tensor:

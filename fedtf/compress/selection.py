@@ -18,8 +18,10 @@ def selected(rows: tf.Tensor, k: Any) -> tf.Tensor:
     if magnitudes.dtype == tf.int32:
         if is_under_xla():
             magnitudes = _as_ordinary_floats(magnitudes)
-        elif rows.shape.num_elements() and (k > _FEW_KEPT or rows.shape[-1] > _SHORT_ROW):
-            return _largest_by_blocks(magnitudes, k)
+        elif rows.shape.num_elements():
+            size = rows.shape[-1]
+            if (size if tf.is_tensor(k) else k) > _FEW_KEPT or size > _SHORT_ROW:
+                return _largest_by_blocks(magnitudes, k)
     return tf.math.top_k(magnitudes, k, sorted=False).indices
 
 
@@ -30,10 +32,10 @@ def _as_ordinary_floats(magnitudes: tf.Tensor) -> tf.Tensor:
     return tf.where(centred < 0, -sizes, sizes)
 
 
-def _largest_by_blocks(magnitudes: tf.Tensor, k: int) -> tf.Tensor:
+def _largest_by_blocks(magnitudes: tf.Tensor, k: Any) -> tf.Tensor:
     """The k largest values lie in the k blocks whose maxima are largest."""
     *leading, size = magnitudes.shape
-    if 2 * _BLOCK * k > size:
+    if tf.is_tensor(k) or 2 * _BLOCK * k > size:
         return _first_largest(magnitudes, tf.range(size), k)
     padded = tf.pad(magnitudes, [[0, 0], [0, 0], [0, -size % _BLOCK]])
     blocks = tf.reshape(padded, [*leading, -1, _BLOCK])
@@ -43,7 +45,7 @@ def _largest_by_blocks(magnitudes: tf.Tensor, k: int) -> tf.Tensor:
     return _first_largest(within, indices, k)
 
 
-def _first_largest(magnitudes: tf.Tensor, indices: tf.Tensor, k: int) -> tf.Tensor:
+def _first_largest(magnitudes: tf.Tensor, indices: tf.Tensor, k: Any) -> tf.Tensor:
     """With its index as its lower half no magnitude is tied, so exactly k reach the kth."""
     keys = tf.cast(magnitudes, tf.int64) * 2**32 - tf.cast(indices, tf.int64)
     places = tf.where(tf.reshape(keys >= kth_largest(keys, k)[..., None], [-1]))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from fedtf.compress.base import Compressor, Payload
 from fedtf.compress.largest import has_cutoffs, largest, only_largest
+from fedtf.compress.schedules import Setting
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import is_long, row_sums
@@ -26,14 +28,16 @@ _PAST_THE_CACHE = 2**21
 class _Count:
     """How many of a row to keep. Equal ones share their kernels, as bound methods would not."""
 
-    k: int | None
-    fraction: float
+    k: Any
+    fraction: Any
 
     def __call__(self, size: Any) -> Any:
-        if not tf.is_tensor(size):
+        if not any(map(tf.is_tensor, (size, self.k, self.fraction))):
             return min(size, self.k or max(1, round(size * self.fraction)))
+        if self.k is not None:
+            return tf.minimum(size, self.k)
         share = tf.cast(tf.round(tf.cast(size, tf.float64) * self.fraction), tf.int32)
-        return tf.minimum(size, min(self.k, 2**31 - 1) if self.k else tf.maximum(1, share))
+        return tf.minimum(size, tf.maximum(1, share))
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,10 @@ class _Sparse(Compressor):
         if (self.k is None) == (self.fraction is None):
             raise FedtfError(f"{type(self).__name__} takes either k= or fraction=.")
         if self.k is not None:
-            whole_number("k", self.k, 1)
-        elif not (isinstance(self.fraction, Real) and 0 < self.fraction <= 1):
+            object.__setattr__(self, "k", min(whole_number("k", self.k, 1), tf.int32.max))
+        elif isinstance(self.fraction, Real) and 0 < self.fraction <= 1:
+            object.__setattr__(self, "fraction", float(self.fraction))
+        else:
             raise FedtfError(f"fraction must be above 0 and at most 1, not {self.fraction!r}.")
 
     def choose(self, rows: tf.Tensor, k: Any, key: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
@@ -84,7 +90,13 @@ class _Sparse(Compressor):
 
     @property
     def _count(self) -> _Count:
-        return _Count(self.k, self.fraction or 0)
+        return _Count(self.k, self.fraction)
+
+    @cached_property
+    def _setting(self) -> Setting:
+        if self.k is not None:
+            return Setting(self._with(k=1), "k", np.int32(self.k))
+        return Setting(self._with(fraction=1), "fraction", np.float64(self.fraction))
 
     def _axis_last(self, rank: int) -> list[int]:
         """The order of axes that puts ours last. `axis` counts within one device's tensor."""
@@ -136,7 +148,8 @@ class RandomK(_Sparse):
 
     def received(self, x: tf.Tensor, key: tf.Tensor | None) -> tf.Tensor:
         """A long row takes one kernel for all its steps. XLA would sort a short row's lots."""
-        if self.axis is None and (x.shape[1:].num_elements() or 0) >= _LONG_ROW:
+        size = x.shape[1:].num_elements() or 0
+        if self.axis is None and size >= _LONG_ROW and not tf.is_tensor(self._count(size)):
             return fused_if_common(Compressor.received, (self,), [x, key])
         return super().received(x, key)
 

@@ -11,14 +11,14 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
-from fedtf.ops.calls import apart, replayed
+from fedtf.ops.calls import apart, is_op_by_op, replayed
 from fedtf.ops.folds import all_of, sliced
 from fedtf.ops.fused import fused, fused_if_common, fused_to_shape
 from fedtf.ops.nests import for_each, grouped, is_nest, packed_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import dimensions, shaped_like, trimmed
 from fedtf.ops.tensors import as_tensor, checked
-from fedtf.ops.variants import compiled_once_earned
+from fedtf.ops.variants import has_earned
 from fedtf.quantize.fixed_point import INVALID, Quantizer, integers
 
 Checked = tuple[tf.Tensor, tf.Tensor]
@@ -81,7 +81,7 @@ class Field(Quantizer):
         if not (any(map(is_nest, terms)) or any(map(_is_long, terms[:1]))):
             return checked(*Field._sum(*constants, integers(as_tensor(v))), self._foreign)
         groups = grouped(*v)
-        with compiled_once_earned(Field._stacked, (constants, len(v)), groups):
+        with is_op_by_op.set(not has_earned(Field._stacked, (constants, len(v)), groups)):
             totals = for_each(
                 Field._stacked, [constants] * len(groups), groups, refusal=self._foreign
             )

@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
+from fedtf.ops.calls import is_op_by_op
 from fedtf.ops.folds import all_of, is_long
 from fedtf.ops.fused import fused
 from fedtf.ops.nests import for_each, grouped, is_nest, packed_like
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import shaped_like
 from fedtf.ops.tensors import as_tensor, widened
-from fedtf.ops.variants import compiled_once_earned
+from fedtf.ops.variants import has_earned
 
 # What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
 # passes it on, and it decodes to NaN.
@@ -169,7 +170,7 @@ class Quantizer:
         nests = _with_scalars_spread(nests)
         groups, refusal = grouped(*nests), refusal or self._foreign
         arguments = [(len(nests), operands, kernel, self, *constants)] * len(groups)
-        with compiled_once_earned(kernel, (self, constants), groups):
+        with is_op_by_op.set(not has_earned(kernel, (self, constants), groups)):
             flat = for_each(
                 _mapped, arguments, groups, seed, fusable=True, elementwise=True, refusal=refusal
             )

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from fedtf import FedtfError, Field
-from fedtf.compress import QSGD, RandomK, Sign, TopK
+from fedtf.compress import QSGD, Bundle, ErrorFeedback, RandomK, Sign, TopK
 from fedtf.ops import variants
 from fedtf.ops.calls import traced
 
@@ -15,10 +15,8 @@ def restored(compressor, x):
 
 
 CALLS = {
-    "k": lambda n: restored(TopK(k=n), X),
-    "fraction": lambda n: RandomK(fraction=n / 100)(X, seed=1),
-    "levels": lambda n: QSGD(64 + n)([X, None], seed=1)[0],
     "devices": lambda n: Sign(stacked=True)(X[:n]),
+    "devices and k": lambda n: restored(TopK(k=n, stacked=True), X[:n]),
     "summands": lambda n: Field().encode(X, seed=1, summands=n),
     "terms": lambda n: Field().sum([{"w": tf.ones(300, tf.int64)}] * n, 0)["w"],
 }
@@ -48,8 +46,48 @@ def test_three_options_are_compiled_at_once_and_another_when_it_has_recurred():
     assert [is_compiled(5) for _ in range(40)].index(True) == 31
 
 
-def test_a_long_tensor_s_changing_k_is_exact_and_a_changing_limit_is_kept(monkeypatch):
-    monkeypatch.setattr(variants, "_COMPILED_AT_ONCE", 0)
+@pytest.fixture
+def one_variant(monkeypatch):
+    """A compressor's second value of an option goes to the graph that takes any."""
+    monkeypatch.setattr(variants, "_COMPILED_AT_ONCE", 1)
+
+
+SCHEDULES = {
+    "k": lambda n: TopK(k=n**3),
+    "fraction along an axis": lambda n: TopK(fraction=n / 10, axis=0),
+    "random fraction": lambda n: RandomK(fraction=n / 10, rescale=True),
+    "levels": lambda n: QSGD(130 + n),
+}
+
+
+@pytest.mark.usefixtures("one_variant")
+@pytest.mark.parametrize("option", SCHEDULES)
+def test_one_graph_serves_a_schedule_and_gives_what_each_value_s_own_does(option, monkeypatch):
+    nest = [tf.round(X * 4), None, tf.zeros([0, 3]), *tf.unstack(tf.reshape(X, [18, 200]))]
+
+    def results(n):
+        feedback = ErrorFeedback(SCHEDULES[option](n))
+        message, state = feedback.compress(nest, nest, seed=1)
+        found = filter(tf.is_tensor, [*feedback.decompress(message), *state])
+        return np.concatenate([[message.nbytes], *map(np.ravel, found)])
+
+    results(1), results(2)
+    traces = traced.cache_info().misses
+    found = {n: results(n) for n in (3, 9, *[7] * 40)}
+    assert traced.cache_info().misses == traces
+    monkeypatch.setattr(variants, "_COMPILED_AT_ONCE", 9)
+    for n in (3, 9):
+        np.testing.assert_allclose(found[n], results(n), atol=1e-5)
+
+
+def test_a_bundle_s_messages_may_come_from_different_compressors():
+    senders = TopK(k=3), QSGD(5), QSGD(6)
+    bundle = Bundle(tuple(sender.compress(X, seed=1) for sender in senders), [0, 0, 0])
+    np.testing.assert_array_equal(Sign().decompress(bundle), [c(X, seed=1) for c in senders])
+
+
+@pytest.mark.usefixtures("one_variant")
+def test_a_long_tensor_s_changing_k_is_exact_and_a_changing_limit_is_kept():
     x = np.round(np.random.default_rng(0).normal(size=140_000) * 16).astype(np.float32)
     ranks = np.argsort(np.argsort(-np.abs(x), kind="stable"))
     for k in (1, 1400, 70_000, 140_000):

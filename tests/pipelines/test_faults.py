@@ -17,10 +17,11 @@ ARRAYS = {"train": images(300)}
 
 # Converts again and again in forks, each sent a signal at a later change to the file system.
 SIGNALLED = """
-import gc, os, sys
+import gc, os, signal, sys
 from pathlib import Path
 from fedtf.cli.main import run
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 source, root, number = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
 def convert(seed, workers=1):
     return run(["convert", "libsvm", "--source", source, "--out", str(root / "d"), "--clients", "2",
