@@ -31,6 +31,7 @@ from fedtf.records.excerpts import Excerpts
 
 Dataset: TypeAlias = tf.data.Dataset  # noqa: UP040, since its methods are called too.
 
+WHOLE_EPOCH = 0  # As a batch's size, it lets views of all sizes share one trace.
 _AHEAD = 2
 
 
@@ -42,7 +43,6 @@ class Batching:
     shuffled: bool = True
     drop_remainder: bool = True
     is_endless: bool = True
-    is_by_epoch: bool = False  # Each batch is a whole epoch, and `size` only a bound.
     fused: bool = False
     recycles: bool = False
     reads_ahead: bool = False
@@ -116,14 +116,14 @@ def epochs(batching: Batching, rows: Source, scaling: Scaling | None, at: Progre
 
     def use(rows: Cached) -> Dataset:
         size = tf.size(rows.positions, tf.int64)
-        skipped = at.first_step * (size if batching.is_by_epoch else batching.size)
+        skipped = at.first_step * (size if batching.size == WHOLE_EPOCH else batching.size)
 
         def order(epoch: tf.Tensor) -> tf.Tensor:
             order = _shuffled(batching, rows.positions, at.key, epoch)
             return order[tf.maximum(skipped - epoch * size, 0) :]
 
         picks = inline_map(Dataset.range(skipped // tf.maximum(size, 1), at.epochs), order)
-        if not batching.is_by_epoch:
+        if batching.size != WHOLE_EPOCH:
             picks = rebatched(picks, batching.bulk_rows, batching.has_whole_bulks)
         return _parsed(batching, picks, partial(take, rows.table), scaling, at)
 

@@ -59,10 +59,10 @@ def epochs(
     key = supply.key(view, seed, "stream") if shuffled else 0
     fits = supply.is_cached or size <= budget
     may_be_short = count is not None and not drop_remainder
-    is_by_epoch = may_be_short and fits and batch_size == size and _is_slight(supply, size, rows)
-    if is_by_epoch:  # A size that no such view reaches, so that all of them share one trace.
-        batch_size = _PARSED_IN_A_TRACE
-    bulk = supply.bulk(batch_size, sharing, shuffled)
+    if may_be_short and fits and batch_size == size and _is_slight(supply, size, rows):
+        batch_size, bulk = orders.WHOLE_EPOCH, 1
+    else:
+        bulk = supply.bulk(batch_size, sharing, shuffled)
     windows = -(-size // max(budget // 2, 1))
     source: Source
     if fits and not supply.is_cached and size * held_bytes(supply.schema) <= _READ_AT_ONCE:
@@ -82,7 +82,6 @@ def epochs(
         shuffled=shuffled,
         drop_remainder=not may_be_short,
         is_endless=count is None,
-        is_by_epoch=is_by_epoch,
         bulk=bulk,
         reads_ahead=not fits and budget * held_bytes(supply.schema) >= _LEAST_TO_READ_AHEAD,
     )
@@ -208,7 +207,7 @@ def _batching(
     batching = Batching(
         parsing=parsing,
         excerpts=supply.excerpts_for(rows),
-        size=whole_number("batch_size", size, 1),
+        size=int(size),
         fused=is_fused,
         recycles=is_fused and max(fused_rows, most_rows) * parsing.x_bytes > recycling.LEAST_BYTES,
         **options,
