@@ -1,6 +1,7 @@
 """Columns of labels and keys: numbers, or text held as codes."""
 
 import re
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -115,10 +116,13 @@ def plain(name: str) -> str:
 
 def lookup(wanted: str, names: Sequence[str]) -> int | None:
     """Where a name is: spelt exactly or, failing that, as the only one that is nearly so."""
-    if wanted in names:
-        return names.index(wanted)
-    near = [place for place, name in enumerate(names) if plain(name) == plain(wanted)]
-    return near[0] if len(near) == 1 else None
+    return names.index(wanted) if wanted in names else near_places(names).get(plain(wanted))
+
+
+def near_places(names: Sequence[str]) -> dict[str, int]:
+    """By their plain forms, where the names are that share theirs with no other."""
+    counts = Counter(forms := list(map(plain, names)))
+    return {form: place for place, form in enumerate(forms) if counts[form] == 1}
 
 
 def is_position(text: str) -> bool:

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.sources.files import PACKED
-from fedtf.pipelines.sources.splits import without_split_words
+from fedtf.pipelines.sources.splits import shared_steps, without_words_for
 from fedtf.pipelines.spellings import folded
+from fedtf.records.schema import SPLITS
 
 type Steps = tuple[str, ...]  # a path's folders, and its stem
 
@@ -18,12 +18,15 @@ def clients_of(splits: Mapping[str, str]) -> dict[str, str]:
     by_split: dict[str, dict[str, Steps]] = defaultdict(dict)
     is_split = len(set(splits.values())) > 1
     for path, split in splits.items():
-        by_split[split][path] = _steps(path, is_split)
+        by_split[split][path] = _bare(_steps(path), [split]) if is_split else _steps(path)
     names = _below_shared_folders(by_split.pop("train", {}))
-    training = {_folded(name): name for name in names.values()}
+    training = {_folded(_bare(name, SPLITS)): name for name in names.values()}
+    training |= {_folded(name): name for name in names.values()}
     for split, files in by_split.items():
         for path, own in _below_shared_folders(files).items():
-            endings = (_folded(files[path][start:]) for start in range(len(files[path])))
+            # A word for a split may also be part of a name, as in Val-de-Marne.
+            forms = _steps(path), files[path], _bare(files[path], SPLITS)
+            endings = (_folded(form[start:]) for form in forms for start in range(len(form)))
             known = next((training[ending] for ending in endings if ending in training), None)
             if not known and len(files) == 1:
                 raise FedtfError(
@@ -32,26 +35,22 @@ def clients_of(splits: Mapping[str, str]) -> dict[str, str]:
                 )
             names[path] = known or own
     _refuse_namesakes(names, splits)
-    ending = _shared([name[::-1] for name in names.values()])
+    ending = shared_steps([name[::-1] for name in names.values()])
     return {path: "/".join(name[: len(name) - ending]) for path, name in names.items()}
 
 
-def _steps(path: str, is_split: bool) -> Steps:
+def _steps(path: str) -> Steps:
     stem = re.sub(rf"(?i)(\.[a-z]+)??{PACKED}", "", path, count=1)
-    whole = tuple(stem.split("/"))
-    bare = (without_split_words(step) for step in whole) if is_split else whole
-    return tuple(filter(None, bare)) or ("data",)
+    return tuple(filter(None, stem.split("/"))) or ("data",)
+
+
+def _bare(steps: Steps, splits: Sequence[str]) -> Steps:
+    return tuple(filter(None, (without_words_for(splits, step) for step in steps))) or ("data",)
 
 
 def _below_shared_folders(files: Mapping[str, Steps]) -> dict[str, Steps]:
-    folders = _shared(list(files.values()))
+    folders = shared_steps(list(files.values()))
     return {path: steps[folders:] for path, steps in files.items()}
-
-
-def _shared(paths: list[Steps]) -> int:
-    """How many first steps all have in common, leaving each at least one."""
-    levels = zip(*(steps[:-1] for steps in paths))
-    return len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
 
 
 def _folded(steps: Steps) -> Steps:

@@ -13,6 +13,7 @@ from fedtf.pipelines.partitioners.base import (
 )
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+_NEAR = 0.1  # of the size that is asked for
 
 
 def rows_in_proportion(
@@ -45,5 +46,20 @@ def whole_groups(groups: np.ndarray, owners: np.ndarray, count: int, rng: Genera
     # How far down its owner's shuffled groups each one lies. The topmost of all are taken.
     depth = scattered(order, ranks(owners[order])) + rng.random(len(sizes))
     order = np.argsort(depth / np.bincount(owners)[owners])
-    enough = np.abs(np.cumsum(sizes[order])[:-1] - count).argmin() + 1
-    return np.isin(group_of, order[:enough])
+    misses = np.abs(np.cumsum(sizes[order])[:-1] - count)
+    taken = order[: misses.argmin() + 1]
+    if misses.min() > _NEAR * count:
+        fitting = order[_those_that_fit(sizes[order].tolist(), count)]
+        if 0 < len(fitting) < len(order) and abs(sizes[fitting].sum() - count) < misses.min():
+            taken = fitting
+    return np.isin(group_of, taken)
+
+
+def _those_that_fit(sizes: list[int], count: int) -> list[int]:
+    """The places of sizes that add up to about `count`, passing over any that is too large."""
+    places, total = [], 0
+    for place, size in enumerate(sizes):
+        if total < (1 - _NEAR) * count and total + size <= (1 + _NEAR) * count:
+            places.append(place)
+            total += size
+    return places

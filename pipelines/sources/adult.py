@@ -58,7 +58,7 @@ SCHEMA = {
 
 def part(split: str, file: SourceFile) -> Part:
     text = TextFile.open(file)
-    head = read_head(text, label="-1", decimal="point")
+    head = read_head(text, label="-1")
     wanted = {**_CHOICES, "income": _INCOMES}
     sample = list(head.sample(text))
     used = [at for at in range(head.width) if not sample or any(row[at] for row in sample)]

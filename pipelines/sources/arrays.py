@@ -51,6 +51,8 @@ def check_rows(values: Any, columns: Sequence[Any]) -> None:
     """Each has a `name`, a `dtype`, a number of `rows`, and a row's `shape` and `row_bytes`."""
     if values.dtype.kind not in "biuf":
         raise FedtfError(f"{values.name} must hold real numbers. Convert text as csv.")
+    if values.dtype.itemsize > 8:
+        raise FedtfError(f"{values.name} is {values.dtype}, which TensorFlow lacks. Give float64.")
     for array in (values, *columns):
         if array.row_bytes > limits.ROW_BYTES:
             raise FedtfError(f"{array.name} has rows past the limit of 64 MiB.")

@@ -1,11 +1,11 @@
-"""Works out from a table's first lines how it was saved: separator, title, header and numbers."""
+"""Works out from a table's first lines how it was saved: separator, title and header."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 from fedtf.errors import FedtfError
@@ -20,8 +20,6 @@ _SEPARATORS = "\t;|, "
 _DECORATION = re.compile(
     r"(?=.*(---|===))[-=+ ]+|```\w*|\(\d+ rows?( affected)?\)|\d+ rows? in set \(.*\)"
 )
-_ALIKE = str.maketrans("23456789", "1" * 8)  # Only a zero can change how a number is read.
-_TWO_POINTS = re.compile(r"\.[0-9]{3}\.")
 _MOST_TITLE_ROWS = 30
 _TELLING_LINES = 200
 
@@ -30,6 +28,7 @@ _TELLING_LINES = 200
 class Dialect:
     separator: str
     decimal: str = "."
+    doubted: str = ""  # The marks that, as in 1,234, may stand before decimals or after thousands.
 
     def rows(self, text: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         """The rows that are not empty or decoration, each with its first line, counted from 0."""
@@ -50,6 +49,16 @@ class Dialect:
 
     def number(self, cell: str) -> str | None:
         return as_python(cell, self.decimal)
+
+    def doubts(self, cell: str) -> bool:
+        return any(mark in cell for mark in self.doubted) and decimal_marks(cell) == ".,"
+
+    def may_doubt(self, content: bytes, marks: str) -> bool:
+        """Whether any cell may be in doubt for one of these marks."""
+        return any(
+            re.search(rb"\%b[0-9]{3}(?![0-9.])" % mark.encode(), content)
+            for mark in set(marks) & set(self.doubted)
+        )
 
 
 class BadQuotes(Exception):
@@ -72,25 +81,21 @@ class Head:
             if line >= self.skip_lines and len(cells) == self.width:
                 yield cells
 
-    def of_another(self, text: TextFile, decimal: str | None) -> Head | None:
+    def suits(self, text: TextFile) -> bool:
         """Spares the search for a file that starts with the same header, and then a like row."""
         if not (self.telling_header and text.head.startswith(self.top)):
-            return None
+            return False
         _, first = next(self.dialect.rows(text.head[len(self.top) :], False), (0, []))
-        if len(first) != self.width or not headers.has_numbers(first):
-            return None
-        separator = self.dialect.separator
-        mark = _decimal_mark(text, separator, self.sample(text), decimal)
-        return replace(self, dialect=Dialect(separator, mark))
+        return len(first) == self.width and headers.has_numbers(first)
 
     @property
     def telling_header(self) -> tuple[str, ...]:
         """The header, unless it is only numbers, which a row of data could be too."""
         header = self.header or []
-        return tuple(header) if any(c and not self.dialect.number(c) for c in header) else ()
+        return tuple(header) if any(c and not decimal_marks(c) for c in header) else ()
 
 
-def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
+def read_head(text: TextFile, label: str) -> Head:
     """`label` helps to find the header: it is a name in it, or a position."""
     if re.search(r"(?im)^@attribute\s", text.head[: 2**16]):
         raise FedtfError(f"{text.file} is in Weka's ARFF format. Save it as CSV.")
@@ -133,10 +138,9 @@ def read_head(text: TextFile, label: str, decimal: str | None) -> Head:
     else:
         fitting = (n for n in range(first) if headers.fits(rows[n][1], [top, *below], width))
         first = next(fitting, first)
-        skip, below = rows[first][0], [cells for _, cells in rows[first:] if len(cells) == width]
-    dialect = Dialect(separator, _decimal_mark(text, separator, below, decimal))
+        skip = rows[first][0]
     skipped = "".join(line + "\n" for line in text.head.split("\n", skip)[:skip])
-    return Head(dialect, width, top if has_header else None, skip, first, skipped)
+    return Head(Dialect(separator), width, top if has_header else None, skip, first, skipped)
 
 
 def _first_rows(text: TextFile, dialect: Dialect, width: int) -> Iterator[tuple[int, list[str]]]:
@@ -161,30 +165,3 @@ def _agreement(head: str, separator: str, label: str) -> tuple[tuple[float, int]
     if any(headers.names_label(label, cells, width) for cells in rows[:_MOST_TITLE_ROWS]):
         weight *= 4
     return (lines * weight, count), separator, width
-
-
-def _decimal_mark(
-    text: TextFile, separator: str, rows: Iterable[list[str]], given: str | None
-) -> str:
-    if given:
-        return "," if given == "comma" else "."
-    has_commas = ('"' if separator == "," else ",") in text.head
-    if not (has_commas or separator == ";" or _TWO_POINTS.search(text.head)):
-        return "."  # Without a look at each cell, which counts where there are many files.
-    marked = {cell for cells in rows for cell in cells if "," in cell or "." in cell}
-    marks = {cell: decimal_marks(cell.translate(_ALIKE)) for cell in marked}
-    by_point, by_comma = ({cell for cell in marks if mark in marks[cell]} for mark in ".,")
-    if len(by_comma - by_point) > len(by_point - by_comma):
-        return ","
-    doubtful = sorted(
-        # Between semicolons, 1.234 is as likely to be a German thousand.
-        cell
-        for cell in by_point & by_comma
-        if "," in cell or separator == ";"
-    )
-    if doubtful and not by_point - by_comma and separator != ",":
-        raise FedtfError(
-            f"{text.file}: {doubtful[0]} may have a decimal mark or a thousands separator. "
-            "Pass --decimal comma or --decimal point."
-        )
-    return "."

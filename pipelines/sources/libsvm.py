@@ -123,7 +123,7 @@ class Libsvm:
 
 
 def libsvm(request: Request) -> Source:
-    texts, notes = text_files(request, r"^(?!.*\.(md|html|names|json|pdf)$).*")
+    texts, notes = text_files(request, r"^(?!.*\.json$).*")
     head = texts[0][1].head
     rows = _cleaned(head.encode()).split(b"\n")[_title_lines(head) :]
     labels = [words[0] for row in rows if (words := row.split(None, 1))]

@@ -2,8 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
+from itertools import takewhile
+from typing import NamedTuple
+
+from fedtf.errors import FedtfError
 
 _WORDS = {
     "train": "train(ing|val)?",
@@ -11,6 +15,9 @@ _WORDS = {
     "test": "test(ing)?",
 }
 _HELD_OUT = "eval|evaluation|holdout|heldout"
+# The habits of LIBSVM and of UCI, as in `a9a.t` and `optdigits.tra`.
+_SHORT = {"train": "tr|tra|trn", "test": "t|tes|tst"}
+SPLIT_SUFFIXES = "|".join([*_WORDS.values(), _HELD_OUT, *_SHORT.values()])
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -20,17 +27,62 @@ def split_patterns(occurs: Callable[[str], bool]) -> dict[str, str]:
     return _WORDS | {held_out: f"{_WORDS[held_out]}|{_HELD_OUT}"}
 
 
-def splits_of_files(paths: Sequence[str], has_test: bool) -> list[str | None]:
-    """By each path's first word for a split, leaving out the words that all the paths have."""
+def splits_of_files(paths: Sequence[str], tests: Sequence[str] = ()) -> list[str | None]:
+    """By each path's word for a split, leaving out the words that all the paths have.
+
+    `tests` are the files that were given as the test split.
+    """
     own = list(map(_words, paths))
     for shared in reduce(Counter.__and__, map(Counter, own)).elements():
         for words in own:
             words.remove(shared)
 
-    patterns = split_patterns(lambda p: has_test or any(_means(w, p) for ws in own for w in ws))
+    patterns = split_patterns(lambda p: bool(tests) or any(_means(w, p) for ws in own for w in ws))
+    meant = [_meanings(words, patterns) for words in own]
+    usual = {side for found in meant if len(found) == 1 for side in found[0].sides}
+    twinned = _with_twins(paths, tests)
+
+    def split_of(path: str, found: list[_Meaning]) -> str | None:
+        """In `Val-de-Marne/train.csv`, it is the word that stands where other paths have theirs."""
+        if path in twinned:
+            return "train"
+        if len({meaning.split for meaning in found}) < 2:
+            return found[0].split if found else None
+        for meaning in (meaning for meaning in found if usual & meaning.sides):
+            return meaning.split
+        raise FedtfError(f"{path} is named for more than one split. Rename it.")
+
+    return list(map(split_of, paths, meant))
+
+
+def _with_twins(paths: Sequence[str], tests: Sequence[str]) -> set[str]:
+    """Those that have a word for training where a test file, otherwise the same, has its own."""
+    if not tests:
+        return set()
+    steps = {path: tuple(path.split("/")) for path in (*paths, *tests)}
+    above = shared_steps(list(steps.values()))
+    own = {path: "/".join(steps[path][above:]) for path in steps}
+    twins = {without_words_for(["test"], own[test]) for test in tests}
+    return {path for path in paths if own[path] != without_words_for(["train"], own[path]) in twins}
+
+
+def shared_steps(paths: list[tuple[str, ...]]) -> int:
+    """How many first steps all have in common, leaving each at least one."""
+    levels = zip(*(steps[:-1] for steps in paths))
+    return len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+
+
+class _Meaning(NamedTuple):
+    split: str
+    sides: set[tuple[str, ...]]  # the words that it comes after, and those that it comes before
+
+
+def _meanings(words: list[str], patterns: dict[str, str]) -> list[_Meaning]:
     return [
-        next((split for word in words for split, p in patterns.items() if _means(word, p)), None)
-        for words in own
+        _Meaning(split, {("after", *words[:at]), ("before", *words[at + 1 :])})
+        for at, word in enumerate(words)
+        for split, pattern in patterns.items()
+        if _means(word, pattern)
     ]
 
 
@@ -44,11 +96,11 @@ def splits_of_names(names: Sequence[str]) -> dict[str, str]:
     return {found[0]: split for split, found in meant.items() if len(found) == 1}
 
 
-def without_split_words(name: str) -> str:
+def without_words_for(splits: Iterable[str], name: str) -> str:
     """`oslo` for `oslo_train` or `TestOslo`."""
-    any_split = "|".join([*_WORDS.values(), _HELD_OUT])
-    marked = _WORD.sub(lambda w: "/" if _means(w[0].lower(), any_split) else w[0], _spelt_out(name))
-    return re.sub(r"[ ._-]*(/[ ._-]*)+", "_", marked).strip("_") if "/" in marked else name
+    words = "|".join(_WORDS[s] if s == "train" else f"{_WORDS[s]}|{_HELD_OUT}" for s in splits)
+    marked = _WORD.sub(lambda w: "\0" if _means(w[0].lower(), words) else w[0], _spelt_out(name))
+    return re.sub(r"[ ._-]*(\0[ ._-]*)+", "_", marked).strip("_") if "\0" in marked else name
 
 
 def _means(word: str, pattern: str) -> bool:
@@ -60,6 +112,6 @@ def _words(path: str) -> list[str]:
 
 
 def _spelt_out(path: str) -> str:
-    # LIBSVM's own habit is `a9a.t` and `a9a.tr`.
-    spelt_out = re.sub(r"(?i)[\W_]tr$", " train", re.sub(r"(?i)[\W_]t$", " test", path))
-    return re.sub(r"(?i)(h[oe]ld)[\W_]?out", r"\1out", spelt_out)
+    for split, short in _SHORT.items():
+        path = re.sub(rf"(?i)[\W_]({short})$", f" {split}", path)
+    return re.sub(r"(?i)(h[oe]ld)[\W_]?out", r"\1out", path)

@@ -13,7 +13,7 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import Coded, Column, gaps, numbered
 from fedtf.pipelines.sources.base import Block
 from fedtf.pipelines.sources.dialect import BadQuotes, Dialect
-from fedtf.pipelines.sources.numbers import as_floats
+from fedtf.pipelines.sources.numbers import as_floats, decimal_marks
 from fedtf.pipelines.sources.text import Chunk, files_of
 from fedtf.pipelines.sources.tidying import empty_row, has_sound_quotes, tidied
 from fedtf.pipelines.sources.totals import ends_in_total
@@ -99,9 +99,11 @@ class Table:
         numbers = [at for at in range(values.shape[1]) if at not in categories]
         labelled = ~gaps(label)
         for chunk, (start, stop) in zip(chunks, pairwise(starts)):
-            own = chain((values[start:stop, at] for at in numbers), [label[start:stop]])
-            if start < stop and labelled[stop - 1] and ends_in_total(chunk.content, own):
-                raise FedtfError(f"{place(stop - 1)} sums up the rows above it. Remove it.")
+            # Footnotes may follow, as rows with no label.
+            for end in start + 1 + np.flatnonzero(labelled[start:stop])[-1:]:
+                own = chain((values[start:end, at] for at in numbers), [label[start:end]])
+                if ends_in_total(chunk.content, self.dialect, stop - end, own):
+                    raise FedtfError(f"{place(end - 1)} sums up the rows above it. Remove it.")
         large = {} if self.may_round else self._large_integers(chunks, values, place)
         return iter([Block(values, label, place, keys, categories, large, files=files)])
 
@@ -128,6 +130,9 @@ class Table:
         number = pa.string() if respell else pa.float64()
         types = {str(c.position): _CODED_TEXT if c.is_text else number for c in cells}
         separator = self.dialect.separator
+        # Arrow itself takes no number with the other mark.
+        if self.dialect.may_doubt(content, ".," if respell else self.dialect.decimal):
+            return None
         try:
             table = csv.read_csv(
                 pa.py_buffer(content),
@@ -195,11 +200,8 @@ class Table:
             numbers = dict.fromkeys(MISSING_NUMBER, np.nan)
             for (line, _), text in zip(rows, texts):
                 if text not in numbers:
-                    if (number := self.dialect.number(text)) is None:
-                        raise FedtfError(
-                            f"{chunk.place(line)}: {text[:40]!r} in column {cell.name!r} is not a "
-                            "number. Correct it or, for csv, name it in --categorical or --drop."
-                        )
+                    if (number := self.dialect.number(text)) is None or self.dialect.doubts(text):
+                        raise _no_number(chunk.place(line), text, cell.name)
                     numbers[text] = float(number)
             columns[str(cell.position)] = pa.array([numbers[t] for t in texts], pa.float64())
         return pa.table(columns)
@@ -244,6 +246,16 @@ def _spellings(texts: pa.ChunkedArray) -> set[str]:
 
 def _trimmed(cell: str) -> str:
     return cell.removeprefix("\ufeff").strip()
+
+
+def _no_number(place: str, text: str, column: str) -> FedtfError:
+    marks = decimal_marks(text)
+    cause = "is not a number. Correct it or, for csv, name it in --categorical or --drop."
+    if len(marks) == 2:
+        cause = "may have a decimal mark or a thousands separator. Pass --decimal comma or point."
+    elif marks:
+        cause = cause.replace(".", " with this file's decimal mark, which --decimal sets.", 1)
+    return FedtfError(f"{place}: {text[:40]!r} in column {column!r} {cause}")
 
 
 def inexact(where: object, column: str) -> FedtfError:

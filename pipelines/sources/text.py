@@ -21,6 +21,7 @@ from fedtf.threads import ahead
 
 _HEAD_BYTES = 2**18
 _MOST_LINES_IN_A_ROW = 1000
+_WIDE = "utf_16", "utf_16_le"
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class TextFile:
     packed: bool
     mark_bytes: int  # of a byte-order mark that no decoder removes
     is_short: bool  # whether the head is all of it
+    starts_in_ascii: bool  # which does not tell its encoding
     head: str = field(repr=False)
 
     @staticmethod
@@ -72,16 +74,8 @@ class TextFile:
             start = stream.read(_HEAD_BYTES)
             start += stream.readline(limits.ROW_BYTES)
         is_wide = b"\0" in start
-        encodings = ["utf_16", "utf_16_le"] if is_wide else ["utf_8", "cp1252"]
-        possible = charset_normalizer.from_bytes(
-            start[: len(start) // 2 * 2] if is_wide else start,  # No character of UTF-16 is cut.
-            cp_isolation=encodings,
-            threshold=np.inf,
-            preemptive_behaviour=False,
-        )
-        # What decodes as UTF-8 is UTF-8. The library's own choice would garble a "€".
-        likely = [match for match in possible if match.chaos < 1 or match.encoding == "utf_8"]
-        found = min(likely, key=lambda match: encodings.index(match.encoding), default=None)
+        # No character of UTF-16 is cut.
+        found = _decoded(start[: len(start) // 2 * 2], _WIDE) if is_wide else _decoded(start)
         head = re.sub("\r\n?", "\n", str(found or "").lstrip("\ufeff"))
         if found is None or "\0" in head or (is_wide and "\n" not in head):
             raise FedtfError(
@@ -94,8 +88,9 @@ class TextFile:
         encoding = "utf-8-sig" if found.encoding == "utf_8" else found.encoding
         mark_bytes = 3 if as_it_is and found.bom else 0
         is_short = len(start) < min(_HEAD_BYTES, base.BLOCK_BYTES)
+        transcode_from, in_ascii = None if as_it_is else encoding, as_it_is and start.isascii()
         return TextFile(
-            file, None if as_it_is else encoding, file.is_packed(), mark_bytes, is_short, head
+            file, transcode_from, file.is_packed(), mark_bytes, is_short, in_ascii, head
         )
 
     def whole(self) -> str:
@@ -122,7 +117,7 @@ class TextFile:
             )
             stream.seek(start)
             content = stream.read(max(stop - start, 0))
-        yield from form.parse(Chunk(content, self.file, partial(self._lines_before, start)))
+        yield from form.parse(self._chunk(content, partial(self._lines_before, start)))
 
     def _read_through(self, form: Format, skip: int, _: int) -> Iterator[Block]:
         """A stream has one reader, so threads parse its chunks while it unpacks the next."""
@@ -138,8 +133,14 @@ class TextFile:
                     parts.append(self._line(stream))
                     quotes += parts[-1].count(b'"')
                 content = b"".join(parts)
-                yield Chunk(content, self.file, partial(int, lines))
+                yield self._chunk(content, partial(int, lines))
                 lines += _count(content, b"\n")
+
+    def _chunk(self, content: bytes, lines_before: Callable[[], int]) -> Chunk:
+        is_open = self.starts_in_ascii and not content.isascii()
+        if is_open and (found := _decoded(content)) and found.encoding != "utf_8":
+            content = str(found).encode()
+        return Chunk(content, self.file, lines_before)
 
     def _next_row(self, stream: IO[bytes], form: Format, offset: int) -> int:
         """Where the first row at or after `offset` starts."""
@@ -173,6 +174,17 @@ class TextFile:
         with self.file.open() as stream:
             sizes = (min(2**22, offset - start) for start in range(0, offset, 2**22))
             return sum(stream.read(size).count(b"\n") for size in sizes)
+
+
+def _decoded(
+    sample: bytes, encodings: Sequence[str] = ("utf_8", "cp1252")
+) -> charset_normalizer.CharsetMatch | None:
+    possible = charset_normalizer.from_bytes(
+        sample, cp_isolation=list(encodings), threshold=np.inf, preemptive_behaviour=False
+    )
+    # What decodes as UTF-8 is UTF-8. The library's own choice would garble a "€".
+    likely = [match for match in possible if match.chaos < 1 or match.encoding == "utf_8"]
+    return min(likely, key=lambda match: encodings.index(match.encoding), default=None)
 
 
 def _count(content: bytes, byte: bytes) -> int:

@@ -13,6 +13,8 @@ from fedtf.records import storage
 
 # Tables that are not text, and archives, which are opened only when they are named.
 _UNREAD = rf"\.(xls[xmb]?|ods|parquet|feather|sav|dta|7z|rar)$|{ARCHIVE}"
+_PROSE = r"readme|.*\.(md|html|names|pdf)$"
+_MOST_NAMED = 10
 # Files with fewer lines may be the same by chance.
 _TELLING_LINES = 10
 
@@ -21,14 +23,16 @@ def text_files(request: Request, suffixes: str) -> tuple[list[tuple[str, TextFil
     """Each file of `--source` and `--test-source`, with its split, training first; and notes."""
     if request.location is None:
         raise FedtfError(f"{request.name} needs --source: a file, a folder or a glob.")
-    unread: Listing = []
+    listed: Listing = []
 
     def tables(location: str) -> Listing:
         listing = request.files.list(location)
         chosen = listing if len(listing) == 1 else _tables(listing, suffixes)
+        if not (chosen or storage.as_path(location).exists()):
+            chosen = _tables(listing, "")  # A glob, such as *.out, says which files are meant.
         if not chosen:
             raise FedtfError(f"{location} holds no {request.name} file.")
-        unread.extend(file for file in matching(listing, _UNREAD) if file not in chosen)
+        listed.extend(listing)
         return chosen
 
     tests = tables(request.test_location) if request.test_location else []
@@ -36,20 +40,31 @@ def text_files(request: Request, suffixes: str) -> tuple[list[tuple[str, TextFil
     others = [file for file in tables(request.location) if file.url not in test_urls]
     if not others:
         raise FedtfError("--source and --test-source are the same, so no training file is left.")
-    splits = [*zip(_splits(others, bool(tests)), others), *(("test", file) for file in tests)]
+    splits = [*zip(_splits(others, tests), others), *(("test", file) for file in tests)]
     splits.sort(key=lambda pair: pair[0] != "train")
     used = request.files.use_all([file for _, file in splits])
     opened = storage.each(used[0].url, TextFile.open, used)
     _refuse_copies(opened)
     texts = [(split, text) for (split, _), text in zip(splits, opened)]
-    names = ", ".join(dict.fromkeys(file.basename for file in unread))
-    return texts, [f"Read text files only, and not {names}."] if names else []
+    return texts, _notes_on_unread(listed, [*others, *tests])
+
+
+def _notes_on_unread(listed: Listing, read: Listing) -> list[str]:
+    known = set(map(_unpacked_name, read))
+    others = (file for file in listed if _unpacked_name(file) not in known)
+    names = list(dict.fromkeys(file.basename for file in matching(list(others), f"^(?!{_PROSE})")))
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return [f"Did not read {', '.join(names[:_MOST_NAMED])}{more}."] if names else []
+
+
+def _unpacked_name(file: SourceFile) -> str:
+    return re.sub(PACKED, "", file.name)
 
 
 def _tables(listing: Listing, suffixes: str) -> Listing:
-    chosen = matching(matching(listing, suffixes + PACKED), f"^(?!readme|.*({_UNREAD}))")
+    chosen = matching(matching(listing, suffixes + PACKED), f"^(?!{_PROSE}|.*({_UNREAD}))")
     unpacked = {file.name for file in chosen}
-    return [f for f in chosen if (n := re.sub(PACKED, "", f.name)) == f.name or n not in unpacked]
+    return [f for f in chosen if (n := _unpacked_name(f)) == f.name or n not in unpacked]
 
 
 def _refuse_copies(texts: Iterable[TextFile]) -> None:
@@ -69,15 +84,15 @@ def _refuse_copies(texts: Iterable[TextFile]) -> None:
                 )
 
 
-def _splits(files: Listing, has_test: bool) -> list[str]:
-    names = [re.sub(PACKED, "", file.name) for file in files]
-    found = splits_of_files(names, has_test)
+def _splits(files: Listing, tests: Listing) -> list[str]:
+    names = list(map(_unpacked_name, files))
+    found = splits_of_files(names, list(map(_unpacked_name, tests)))
     if "train" not in found:
         # LIBSVM's habit is `a9a` beside `a9a.t`, and UCI's `adult.data` beside `adult.test`.
         stems = {stem for name in names if (stem := re.sub(r"\.(t|test)$", "", name)) != name}
         found = ["train" if n.removesuffix(".data") in stems else s for n, s in zip(names, found)]
     named = [(file, split) for file, split in zip(files, found) if split]
-    if None in found and any(has_test or split != "train" for _, split in named):
+    if None in found and any(tests or split != "train" for _, split in named):
         file, split = named[0]
         # The other may hold training rows, or the rows of all the splits.
         raise FedtfError(

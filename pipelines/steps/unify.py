@@ -19,6 +19,7 @@ from fedtf.pipelines.steps.scan import BlockId, Scanned, narrowest, read_staged
 from fedtf.records.schema import SPLITS, Schema
 
 _AMOUNT = re.compile(r"[-(]?[$€£¥₹][-\d.,\s]+\)?|[-\d.,\s]+[%$€£¥₹]")
+_BLANK = re.compile(r"\.[.a-z]?|[-–—]+")  # As Stata and people mark a missing number.
 # Fewer labels than this say too little about what they are.
 _TELLING_CLASSES = 20
 
@@ -173,7 +174,8 @@ def _check_are_categories(column: str, names: set[str], rows: int) -> None:
 def _check_are_not_numbers(what: str, names: Collection[str], remedy: str) -> None:
     """A word such as "-" or "<5" may fill most cells of a column of numbers."""
     words = [name for name in names if not may_be_number(name)]
-    if words and len(names) - len(words) >= max(len(words), 3):
+    least = 1 if all(map(_BLANK.fullmatch, words)) else 3
+    if words and len(names) - len(words) >= max(len(words), least):
         raise FedtfError(
             f"{what} has {min(words)[:40]!r} among numbers. Correct those cells, empty them if "
             f"they are missing, or {remedy}."

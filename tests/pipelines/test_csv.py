@@ -61,6 +61,8 @@ VARIANTS = {
     "padded-title.csv": "Trial results,,\n,,\n" + CLEAN,
     "excel-hint.csv": "sep=;\n" + SEMICOLONS,
     "index.csv": lines(lambda n, line: f"{n or ''},{line}"),
+    "index-twice.csv": lines(lambda n, line: f"{n or ''},{n or 'Unnamed: 0'},{line}"),
+    "two-level-index.csv": lines(lambda n, line: f"{n or ''},{n or ''},{line}"),
     "row-names.csv": lines(lambda n, line: f"{n}," * bool(n) + line),
     "trailing.csv": lines(lambda _, line: line + ","),
     "label-case.csv": CLEAN.replace("label", "Label"),
@@ -92,6 +94,24 @@ def test_a_rare_character_is_not_taken_for_another_encoding(convert, file, name,
         "Rome",
         name,
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "packed"])
+def test_the_first_accent_may_come_late(convert, file, encoding, pack):
+    text = "x,label\n" + "1,Bern\n" * 40_000 + "2,Zürich €\n"
+    found = stored(convert("csv", source=file("t.csv", pack(text.encode(encoding)))))
+    assert found.schema.class_names == ("Bern", "Zürich €")
+
+
+def test_nearly_equal_names_are_matched_unless_two_are(convert, file):
+    source = file("a.csv", "g.1,g.2,label\n1,2,0\n")
+    out = convert("csv", source=source, test_source=file("b.csv", "G-2,G-1,label\n4,3,0\n"))
+    assert stored(out, "test").x.tolist() == [[3, 4]]
+    with pytest.raises(FedtfError, match=r"lacks the column 'g\.1'"):
+        convert("csv", source=source, test_source=file("b.csv", "g-1,g_1,g.2,label\n4,3,2,0\n"))
+    with pytest.raises(FedtfError, match=r"b\.csv lacks the label 'label'"):
+        convert("csv", source=source, test_source=file("b.csv", "g.1,g.2\n4,3\n"))
 
 
 def test_a_repeated_header_is_no_row_unless_it_is_only_numbers(convert, file):
@@ -191,6 +211,7 @@ def test_a_group_cannot_reach_the_test_split_by_another_spelling(convert, file, 
     ("word", "numbers"),
     [
         *((word, ["7", "10,5", "-2"]) for word in ("-", ".", "<5", "#DIV/0!")),
+        (".", ["0", "1"]),
         ("-", ["1,234.50", "2,000.00", "13,100.25"]),
         ("-", ["1.234,50", "2 000", "inf"]),
         ("-", ["１２", "٣", "−4"]),
@@ -457,7 +478,16 @@ def test_na_in_text_is_missing_or_a_name_only_once_the_user_says(convert, file, 
 
 
 @pytest.mark.parametrize(
-    "last", ["Total,7,2", '"TOTAL:",7,2\n,,\n', "Summe,7,2", "Sum,7,2\nAverage,2.33,0.67\n"]
+    "last",
+    [
+        "Total,7,2",
+        'Total,7,2\n"","",""\nSource: NHS,,\n',
+        "All,7,2",
+        "All,2.33,0.67",
+        '"TOTAL:",7,2\n,,\n',
+        "Summe,7,2",
+        "Sum,7,2\nAverage,2.33,0.67\n",
+    ],
 )
 def test_a_row_of_totals_is_no_data(convert, file, last):
     source = file("t.csv", "site,x,label\na,1,0\nb,2,1\na,4,1\n" + last)

@@ -57,7 +57,7 @@ def test_files_that_only_start_alike_are_both_read(convert, file):
 @pytest.mark.parametrize(("kind", "content"), [("csv", table(0)), ("libsvm", "0 1:2\n")])
 def test_tables_that_are_not_text_are_named(convert, file, kind, content):
     file("b.xlsx", b"PK\x03\x04\0")
-    assert "and not b.xlsx" in str(convert(kind, source=file("a.txt", content).parent))
+    assert "Did not read b.xlsx" in str(convert(kind, source=file("a.txt", content).parent))
 
 
 def test_a_glob_of_folders_reads_them_but_does_not_skip_one_among_files(convert, file):

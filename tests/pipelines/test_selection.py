@@ -131,3 +131,10 @@ def test_a_group_stays_in_one_split_and_is_no_feature(convert, file, partition):
 def test_a_bad_selection_says_why(convert, options, message):
     with pytest.raises(FedtfError, match=message):
         convert(ARRAYS, **options)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_one_large_group_does_not_spoil_the_size_of_a_holdout(convert, file, seed):
+    rows = "".join(f"{n % 9},g{max(0, n // 10 - 4)},{n % 2}\n" for n in range(100))
+    out = convert("csv", source=file("t.csv", "x,g,label\n" + rows), group="g", test=0.2, seed=seed)
+    assert len(stored(out, "test").y) == 20

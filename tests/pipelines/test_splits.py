@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fedtf
 from fedtf import FedtfError
 from fedtf.pipelines.sources.splits import splits_of_files
 from support import stored
@@ -41,6 +42,8 @@ def npz(file):
         "train.csv hold_out.csv",
         "train.csv eval.csv",
         "adult.data adult.test",
+        "SPECT.train SPECT.test",
+        "optdigits.tra optdigits.tes",
         "train_delays_train.csv train_delays_test.csv",
         "train/rows.csv test/rows.csv",
     ],
@@ -65,10 +68,37 @@ def test_other_files_are_all_training_rows(convert, folder, names):
     assert len(stored(convert("csv", source=folder(names))).y) == 2
 
 
+@pytest.mark.parametrize("form", ["{site}/{split}.csv", "{split}/{site}.csv", "{site}_{split}.csv"])
+def test_a_word_in_a_site_s_name_chooses_no_split(convert, folder, form):
+    sites = ["Dev", "Paris", "Val-de-Marne"]
+    names = (form.format(site=site, split=split) for split in ("train", "test") for site in sites)
+    source = folder(" ".join(names))
+    train, test = (source / form.format(site="*", split=split) for split in ("train", "test"))
+    for sources in ({"source": source}, {"source": train, "test_source": test}):
+        out = convert("csv", **sources, partition="per_file")
+        assert fedtf.load(out).client_names == sites
+        for split, values in (("train", [0, 1, 2]), ("test", [3, 4, 5])):
+            assert stored(out, split).x.ravel().tolist() == values
+            assert stored(out, split).clients.tolist() == [0, 1, 2]
+
+
+def test_a_path_that_may_mean_either_of_two_splits_is_refused(convert, folder):
+    with pytest.raises(FedtfError, match=r"dev/train\.csv is named for more than one split"):
+        convert("csv", source=folder("dev/train.csv val/test.csv"))
+
+
+def test_a_file_that_is_not_read_is_named_unless_a_glob_chose_it(convert, folder):
+    source = folder("x.data x.valid x.test a.out b.out README x.names")
+    out = convert("csv", source=source)
+    assert stored(out, "validation").x.tolist() == [[1]]
+    assert "Did not read a.out, b.out." in str(out)
+    assert stored(convert("csv", source=source / "*.out")).x.size == 2
+
+
 @given(st.lists(st.sampled_from(["train", "test", "dev", "eval", "home", "Val"])).map("/".join))
 def test_the_folders_above_never_choose_a_split(above):
     names = [f"/{above}/{name}" for name in ("train/dev.csv", "eval/a.csv", "test/b.csv")]
-    assert splits_of_files(names, False) == ["train", "validation", "test"]
+    assert splits_of_files(names) == ["train", "validation", "test"]
 
 
 @pytest.mark.parametrize(
