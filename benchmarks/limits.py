@@ -11,6 +11,7 @@ import tensorflow as tf
 from fedtf.ops import randomness
 from fedtf.ops.calls import apart
 from fedtf.ops.folds import row_sums, sliced
+from fedtf.ops.randomness import Purpose
 
 fused = functools.partial(tf.function, jit_compile=True, autograph=False)
 
@@ -48,7 +49,10 @@ def checking(dtype):
 
 def hashing(size):
     def kernel(seed):
-        low, high = (randomness.words(randomness.key_for(seed), size, lane) for lane in (0, 1))
+        low, high = (
+            randomness.words(Purpose.MASKING, randomness.key_for(seed), size, lane)
+            for lane in (0, 1)
+        )
         return tf.cast(apart(low ^ high), tf.int64)
 
     return "hashing 64 bits for each", fused(kernel)
@@ -60,7 +64,12 @@ def _after_reading(x, *_):
 
 def _drawing(x, seed):
     step = tf.sqrt(row_sums(x * x))
-    return tf.floor(x / step + randomness.uniform(randomness.key_for(seed), x.shape[0])) * step
+    return (
+        tf.floor(
+            x / step + randomness.uniform(Purpose.LEVELLING, randomness.key_for(seed), x.shape[0])
+        )
+        * step
+    )
 
 
 def _multiplying(m, _):

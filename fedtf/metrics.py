@@ -1,6 +1,7 @@
 """Counting right answers, in a form that can be added up over batches and devices."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +10,7 @@ from fedtf.errors import FedtfError
 from fedtf.ops.calls import replayed
 from fedtf.ops.folds import is_long
 from fedtf.ops.fused import fused_if_common
+from fedtf.ops.shapes import dimensions
 from fedtf.ops.tensors import as_tensor, checked
 
 _FEW_COLUMNS = 16
@@ -43,23 +45,41 @@ def _counted(
     if mask is not None and mask.shape.rank == outputs.shape.rank:
         outputs = outputs[..., None]
     if labels.shape.rank == outputs.shape.rank:
-        labels = labels[..., 0] if labels.shape[-1] == 1 else _classes(labels)
+        labels = _by_width(labels, lambda: labels[..., 0], lambda: _classes(labels))
     if not labels.shape.is_compatible_with(outputs.shape[:-1]):
         raise FedtfError(
             f"Labels of the shape {labels.shape} do not fit outputs of {outputs.shape}."
         )
     if mask is not None and not mask.shape.is_compatible_with(labels.shape):
         raise FedtfError(f"A mask of the shape {mask.shape} does not fit labels of {labels.shape}.")
+    if not labels.shape.is_fully_defined():  # Or a shape that does not fit would be broadcast.
+        shapes = tf.shape(outputs)[:-1], *([] if mask is None else [tf.shape(mask)])
+        fit = tf.reduce_all(tf.stack(shapes) == tf.shape(labels))
+        labels = checked(labels, fit, "The labels or the mask do not fit the outputs.")
     labels, counts = tf.cast(labels, tf.float64), True if mask is None else tf.cast(mask, tf.bool)
     is_binary = []
-    if outputs.shape[-1] == 1:
-        is_binary.append(~tf.reduce_any((labels != 0) & (labels != 1) & counts))
-        above = tf.cast(outputs[..., 0] > tf.cast(threshold, outputs.dtype), tf.int32)
-        predicted = tf.where(tf.math.is_nan(outputs[..., 0]), -1, above)
-    else:
-        predicted = _argmax(outputs)
-    right = (tf.cast(predicted, tf.float64) == labels) & (predicted >= 0)
+    if outputs.shape[-1] in (1, None):
+        is_other = tf.reduce_any((labels != 0) & (labels != 1) & counts)
+        is_binary.append(~(is_other & (dimensions(outputs)[-1] == 1)))
+    predicted = _by_width(
+        outputs, lambda: _above(outputs[..., 0], threshold), lambda: _argmax(outputs)
+    )
+    right = (predicted == labels) & (predicted >= 0)
     return [tf.math.count_nonzero(right if mask is None else right & counts), *is_binary]
+
+
+def _by_width(
+    x: tf.Tensor, of_one: Callable[[], tf.Tensor], of_several: Callable[[], tf.Tensor]
+) -> tf.Tensor:
+    """Classes as float64, by the number of columns, which a graph may not know."""
+    if x.shape[-1] is not None:
+        return tf.cast(of_one() if x.shape[-1] == 1 else of_several(), tf.float64)
+    return tf.where(tf.shape(x)[-1] == 1, *(tf.cast(f(), tf.float64) for f in (of_one, of_several)))
+
+
+def _above(column: tf.Tensor, threshold: tf.Tensor) -> tf.Tensor:
+    above = tf.cast(column > tf.cast(threshold, column.dtype), tf.int32)
+    return tf.where(tf.math.is_nan(column), -1, above)
 
 
 def _classes(one_hot: tf.Tensor) -> tf.Tensor:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from fedtf.compress.base import Compressor, Payload
 from fedtf.compress.message import Bundle, Message, wrapped
 from fedtf.errors import FedtfError
-from fedtf.ops.nests import Group, grouped, leaves, packed_like
+from fedtf.ops.nests import Group, grouped, leaves, packed_like, side_by_side
 from fedtf.ops.randomness import Seed
 from fedtf.ops.shapes import dimensions
 from fedtf.ops.tensors import widened
@@ -55,15 +55,17 @@ class ErrorFeedback:
 
     def _each(self, step: Callable[..., Any], x: Any, state: Any, seed: Seed | None) -> Any:
         """What is sent for each tensor, and the state. With no gradient, a residual waits."""
-        groups = [group and _paired(*group) for group in grouped(x, state)]
+        groups = [_paired(*pair) for pair in side_by_side(x, state)]
         pairs = self.compressor._each(step, groups, seed)
         waiting = leaves(state) if None in groups else groups
         residuals = [pair[1] if pair else old for pair, old in zip(pairs, waiting)]
         return [pair and pair[0] for pair in pairs], packed_like(x, residuals)
 
 
-def _paired(x: tf.Tensor, residual: tf.Tensor | None) -> Group:
+def _paired(x: tf.Tensor | None, residual: tf.Tensor | None) -> Group:
     """A tensor that had no gradient so far has no residual."""
+    if x is None:
+        return None
     return x, tf.zeros_like(widened(x)) if residual is None else residual
 
 

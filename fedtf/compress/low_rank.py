@@ -12,6 +12,7 @@ from fedtf.ops import randomness
 from fedtf.ops.folds import is_long
 from fedtf.ops.fused import fused, fused_if_common
 from fedtf.ops.nests import Group
+from fedtf.ops.randomness import Purpose
 from fedtf.ops.shapes import as_one_device, dimensions, of_one_device, trimmed
 from fedtf.ops.tensors import widened
 
@@ -60,7 +61,7 @@ class PowerSGD(Compressor):
 
 def _centred_noise(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     rank, columns = tf.unstack(tf.shape(blank))
-    return randomness.uniform(key, columns, tf.range(rank)[:, None]) - 0.5
+    return randomness.uniform(Purpose.PROJECTING, key, columns, tf.range(rank)[:, None]) - 0.5
 
 
 def _factors(iterations: int, matrices: tf.Tensor, start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

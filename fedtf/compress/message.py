@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from fedtf.errors import FedtfError, unknown
 from fedtf.ops.calls import with_specs
-from fedtf.ops.nests import Group, is_nest, leaves
+from fedtf.ops.nests import Group, check_alike, is_nest, leaves
 from fedtf.ops.shapes import dimensions
 from fedtf.ops.tensors import as_tensor
 
@@ -77,6 +77,8 @@ class Bundle:
         """`Message.replace`, with a nest for each entry."""
         messages = self.messages
         for name, nest in nests.items():
+            if is_nest(nest):
+                check_alike(self.structure, nest)
             pairs = zip(messages, leaves(nest), strict=True)
             messages = tuple(message and message.replace(**{name: part}) for message, part in pairs)
         return Bundle(messages, self.structure)

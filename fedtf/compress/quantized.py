@@ -15,6 +15,7 @@ from fedtf.errors import whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import row_sums
 from fedtf.ops.fused import fused
+from fedtf.ops.randomness import Purpose
 from fedtf.ops.shapes import by_device, dimensions, trimmed
 from fedtf.ops.tensors import widened
 
@@ -91,7 +92,7 @@ def _levels(rows: tf.Tensor, most: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor
     steps = tf.cast(widened(rows) * shrink * gain, tf.float32)
     # A stack of a nest's tensors has a key for each row instead.
     lanes = tf.range(devices)[:, None] if key.shape.rank == 1 else 0
-    draws = randomness.uniform(key, size, lanes)
+    draws = randomness.uniform(Purpose.LEVELLING, key, size, lanes)
     floor = tf.floor(steps)
     return _clipped(tf.where(draws < steps - floor, floor + 1, floor), most), step
 

@@ -16,6 +16,7 @@ from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
 from fedtf.ops.folds import is_long, row_sums
 from fedtf.ops.fused import fused, fused_if_common
+from fedtf.ops.randomness import Purpose
 from fedtf.ops.shapes import by_device, dimensions, trimmed
 from fedtf.ops.tensors import checked, widened
 
@@ -209,7 +210,9 @@ def _drawn(count: Any, size: Any, k: Any, key: tf.Tensor) -> tf.Tensor:
 
 def _lots(blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     count, size = tf.unstack(tf.shape(blank))
-    return tf.bitcast(randomness.words(key[..., None], size, tf.range(count)[:, None]), tf.int32)
+    return tf.bitcast(
+        randomness.words(Purpose.CHOOSING, key[..., None], size, tf.range(count)[:, None]), tf.int32
+    )
 
 
 def _first_of_shuffle(blank: tf.Tensor, sizes: tf.Tensor, key: tf.Tensor) -> tf.Tensor:

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from typing import Any
+from weakref import WeakValueDictionary
 
 import keras
 import numpy as np
@@ -22,6 +23,8 @@ PRECISIONS = {
     "bfloat16": "bfloat16",
 }
 _BLOCK_BOUNDS = (0, 2, 4, 7, 10, 13)
+# Keras clones a layer through its config, which holds no weights.
+_described: WeakValueDictionary[tuple[Any, ...], VGG16] = WeakValueDictionary()
 
 
 @keras.saving.register_keras_serializable(package="fedtf")
@@ -45,7 +48,7 @@ class VGG16(keras.Model):
         self.about = loaded.about
 
         def held(values: np.ndarray) -> keras.Variable:
-            variable = self.add_weight(shape=values.shape, initializer="zeros", trainable=False)
+            variable = self.add_weight(shape=values.shape, initializer="zeros")
             variable.assign(np.ascontiguousarray(values))
             return variable
 
@@ -114,23 +117,32 @@ class VGG16(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         widths = [bias.shape[0] for bias in self.biases]
+        _described[_identity(self.about)] = self
         return {
             "about": dict(self.about),
             "widths": widths,
             "precision": self.precision,
             "name": self.name,
+            "trainable": self.trainable,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> VGG16:
-        """Blank, since a saved model brings its own values and should need no download."""
-        pairs = zip([3, *config["widths"]], config["widths"])
-        blank = [
-            (np.zeros((3, 3, *pair), np.float32), np.zeros(pair[1], np.float32)) for pair in pairs
-        ]
-        return cls(
-            sources.Weights(config["about"], blank), config["precision"], name=config["name"]
-        )
+        """A clone takes its original's weights. A saved model brings its own, with no download."""
+        if original := _described.get(_identity(config["about"])):
+            pairs = zip(original.kernels, original.biases)
+            layers = [(kernel.numpy(), bias.numpy()) for kernel, bias in pairs]
+        else:  # If none are loaded, NaN shows it.
+            layers = [
+                (np.zeros((3, 3, *pair), np.float32), np.full(pair[1], np.nan, np.float32))
+                for pair in pairwise([3, *config["widths"]])
+            ]
+        options = {"name": config["name"], "trainable": config.get("trainable", False)}
+        return cls(sources.Weights(config["about"], layers), config["precision"], **options)
+
+
+def _identity(about: dict[str, Any]) -> tuple[Any, ...]:
+    return about["weights"], about["sha256"]
 
 
 def _with_channels(pixels: Any) -> Any:

@@ -1,13 +1,15 @@
 """Takes users' nests apart, and runs a function on all their tensors in one eager call."""
 
+import reprlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from itertools import islice
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from fedtf.errors import FedtfError
 from fedtf.ops.calls import replayed, specs_of
 from fedtf.ops.folds import is_long
 from fedtf.ops.fused import fused_if_short
@@ -43,13 +45,35 @@ def packed_like(nest: Any, flat: list[Any]) -> Any:
     return tf.nest.pack_sequence_as(nest, flat) if is_nest(nest) else flat[0]
 
 
+def side_by_side(*nests: Any) -> Iterator[tuple[Any, ...]]:
+    """The leaves at each place of nests of one structure."""
+    for other in () if any(map(is_plain, nests)) else nests[1:]:
+        check_alike(nests[0], other)
+    return zip(*map(leaves, nests), strict=True)
+
+
+def check_alike(one: Any, other: Any) -> None:
+    """Lists may pass for tuples. TensorFlow's check that allows it would ignore dicts' keys."""
+    if (own := _outline(one)) != (others := _outline(other)):
+        shown = (reprlib.repr(outline).replace("Ellipsis", "…") for outline in (own, others))
+        raise FedtfError("These nests must have one structure: {} and {}.".format(*shown))
+
+
+def _outline(nest: Any) -> Any:
+    if isinstance(nest, tf.Tensor) or not tf.nest.is_nested(nest):
+        return ...
+    if isinstance(nest, Mapping):
+        return {key: _outline(part) for key, part in nest.items()}
+    return list(map(_outline, nest if isinstance(nest, Sequence) else tf.nest.flatten(nest)))
+
+
 def grouped(*nests: Any) -> list[Group]:
-    """For nests of one structure."""
     if all(isinstance(nest, tf.Tensor) for nest in nests):
         return [nests]
-    for other in () if any(map(is_plain, nests)) else nests[1:]:
-        tf.nest.assert_same_structure(nests[0], other, check_types=False)
-    return [None if group[0] is None else group for group in zip(*map(leaves, nests), strict=True)]
+    groups = list(side_by_side(*nests))
+    if len(nests) > 1 and any(len({leaf is None for leaf in group}) > 1 for group in groups):
+        raise FedtfError("One nest has None where another has a tensor. Give zeros there.")
+    return [None if group[0] is None else group for group in groups]
 
 
 def for_each(

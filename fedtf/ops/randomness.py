@@ -4,6 +4,7 @@ TensorFlow's own generators give other numbers under XLA than outside it, and ar
 slower there. This one is for simulation, not for secrets.
 """
 
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,17 @@ from fedtf.errors import FedtfError
 from fedtf.ops.calls import apart
 
 type Seed = int | tuple[Any, Any] | list[Any] | tf.Tensor
+
+
+class Purpose(IntEnum):
+    """Each has draws of its own. Or one seed would round down just the values that it had kept."""
+
+    TRUNCATING = 0
+    ENCODING = 1
+    MASKING = 2
+    CHOOSING = 3
+    LEVELLING = 4
+    PROJECTING = 5
 
 
 def as_pair(seed: Seed | None) -> tf.Tensor:
@@ -50,9 +62,9 @@ def keys_for(pair: tf.Tensor, streams: list[int]) -> tf.Tensor:
     return tf.concat([pairs, tf.constant([streams], tf.int64)], 0)[:, :, None]
 
 
-def words(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
+def words(purpose: Purpose, key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
     """`size` different uint32s for each of `lanes`, a number or a column of numbers."""
-    return _hashed(_state(key, lanes), tf.range(size, dtype=tf.int32))
+    return _hashed(_state(purpose, key, lanes), tf.range(size, dtype=tf.int32))
 
 
 def shuffled_places(key: tf.Tensor, places: tf.Tensor, size: tf.Tensor, lanes: Any) -> tf.Tensor:
@@ -63,7 +75,7 @@ def shuffled_places(key: tf.Tensor, places: tf.Tensor, size: tf.Tensor, lanes: A
     """
     height = -(-size // 128)
     turns = tf.reshape(tf.range(8), [8] + [1] * places.shape.rank)
-    states = tf.unstack(_state(key, 8 * lanes + turns))
+    states = tf.unstack(_state(Purpose.CHOOSING, key, 8 * lanes + turns))
 
     def onward(places: tf.Tensor) -> tf.Tensor:
         row, column = places // 128, places % 128
@@ -84,8 +96,9 @@ def shuffled_places(key: tf.Tensor, places: tf.Tensor, size: tf.Tensor, lanes: A
     return tf.while_loop(lambda _, outside: tf.reduce_any(outside), again, start)[0]
 
 
-def _state(key: tf.Tensor, lanes: Any) -> tf.Tensor:
-    state = tf.constant(0, tf.uint64)
+def _state(purpose: Purpose, key: tf.Tensor, lanes: Any) -> tf.Tensor:
+    # So far apart that no seed in use makes up the difference.
+    state = tf.constant(purpose * 0xD1B54A32D192ED03 % 2**64, tf.uint64)
     for part in (key[0], key[1], key[2], tf.cast(lanes, tf.int64)):
         state = _mix64(state + tf.bitcast(part, tf.uint64))
     return apart(state)  # Or XLA counts its cost for each value, and starts threads for a few.
@@ -96,18 +109,18 @@ def _hashed(state: tf.Tensor, counters: tf.Tensor) -> tf.Tensor:
     return _mix32(_mix32(tf.bitcast(counters, tf.uint32) + low) ^ high)
 
 
-def uniform(key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
+def uniform(purpose: Purpose, key: tf.Tensor, size: Any, lanes: Any = 0) -> tf.Tensor:
     """Floats in (0, 1)."""
-    steps = tf.bitcast(_shifted(words(key, size, lanes), 9), tf.int32)
+    steps = tf.bitcast(_shifted(words(purpose, key, size, lanes), 9), tf.int32)
     return (tf.cast(steps, tf.float32) + 0.5) * 2.0**-23
 
 
-def integers(key: tf.Tensor, size: Any, bits: int) -> tf.Tensor:
+def integers(purpose: Purpose, key: tf.Tensor, size: Any, bits: int) -> tf.Tensor:
     """int64s of `bits` bits, up to 63."""
     if bits <= 32:
-        return tf.cast(_shifted(words(key, size, 0), 32 - bits), tf.int64)
-    high = tf.cast(_shifted(words(key, size, 1), 64 - bits), tf.int64)
-    return high * 2**32 + integers(key, size, 32)
+        return tf.cast(_shifted(words(purpose, key, size, 0), 32 - bits), tf.int64)
+    high = tf.cast(_shifted(words(purpose, key, size, 1), 64 - bits), tf.int64)
+    return high * 2**32 + integers(purpose, key, size, 32)
 
 
 def _shifted(number: tf.Tensor, bits: int) -> tf.Tensor:

@@ -48,6 +48,7 @@ def known(name: str, value: Any) -> Any:
     """Tensors as NumPy's values, for what is decided in Python."""
     if isinstance(value, list | tuple):
         return [known(name, part) for part in value]
-    if tf.is_symbolic_tensor(value):
-        raise FedtfError(f"{name} must be known in Python, not a tensor of a graph.")
-    return value.numpy() if hasattr(value, "numpy") else value
+    # A graph would keep the value that a variable had as it was traced.
+    if tf.is_symbolic_tensor(value) or (hasattr(value, "assign") and not tf.executing_eagerly()):
+        raise FedtfError(f"{name} must be known in Python, not a tensor or variable of a graph.")
+    return np.asarray(value.numpy())[()] if hasattr(value, "numpy") else value

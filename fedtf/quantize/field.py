@@ -1,6 +1,7 @@
 """Exact arithmetic modulo a prime."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import product
@@ -14,8 +15,8 @@ from fedtf.ops import randomness
 from fedtf.ops.calls import apart, is_op_by_op, replayed
 from fedtf.ops.folds import all_of, sliced
 from fedtf.ops.fused import fused, fused_if_common, fused_to_shape
-from fedtf.ops.nests import for_each, grouped, is_nest, packed_like
-from fedtf.ops.randomness import Seed
+from fedtf.ops.nests import for_each, grouped, is_nest, leaves, packed_like
+from fedtf.ops.randomness import Purpose, Seed
 from fedtf.ops.shapes import dimensions, shaped_like, trimmed
 from fedtf.ops.tensors import as_tensor, checked
 from fedtf.ops.variants import has_earned
@@ -75,9 +76,16 @@ class Field(Quantizer):
         return self._map(Field._inv, v, refusal=f"0 has no inverse. Or else: {self._foreign}")
 
     def sum(self, v: Any, axis: int | list[int] | None = None, keepdims: bool = False) -> Any:
-        """Like `tf.reduce_sum`. A list of tensors or nests is stacked, so `axis=0` adds them up."""
+        """Like `tf.reduce_sum`. A list of tensors or nests is stacked, so `axis=0` adds them up.
+
+        Of a dict, each tensor is summed by itself.
+        """
+        if isinstance(v, Mapping):
+            sums = [None if x is None else self.sum(x, axis, keepdims) for x in leaves(v)]
+            return packed_like(v, sums)
         constants = (self, None if axis is None else tuple(np.ravel(axis).tolist()), keepdims)
         terms = v if isinstance(v, list | tuple) else ()
+        _check_stack(terms)
         if not (any(map(is_nest, terms)) or any(map(_is_long, terms[:1]))):
             return checked(*Field._sum(*constants, integers(as_tensor(v))), self._foreign)
         groups = grouped(*v)
@@ -217,7 +225,9 @@ class Field(Quantizer):
     def _drawn(self, blank: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         # With 32 bits more than the prime has, no element is likelier than another by 2^-32.
         lanes = range(1 + math.ceil(self.prime.bit_length() / 32))
-        return self._from_words(*(randomness.words(key, tf.size(blank), lane) for lane in lanes))
+        return self._from_words(
+            *(randomness.words(Purpose.MASKING, key, tf.size(blank), lane) for lane in lanes)
+        )
 
     def _sum(self, axes: tuple[int, ...] | None, keepdims: bool, v: tf.Tensor) -> Checked:
         return fused_if_common(Field._folded, (self, axes, keepdims), [v], Field._added)
@@ -307,6 +317,15 @@ class Field(Quantizer):
         """The lowest is NaN for what is not in the field, so that the product does the check."""
         low, *rest = (tf.cast(limb, tf.float64) for limb in _limbs(self._narrowed(v), width, count))
         return [tf.where(self._holds(v), low, tf.constant(np.nan, tf.float64)), *rest]
+
+
+def _check_stack(terms: Sequence[Any]) -> None:
+    shapes = [term.shape for term in terms if isinstance(term, tf.Tensor)]
+    for other in (shape for shape in shapes if not shape.is_compatible_with(shapes[0])):
+        raise FedtfError(
+            f"sum adds a list's tensors to each other, and these have the shapes {shapes[0]} and "
+            f"{other}. To sum each layer by itself, pass a dict."
+        )
 
 
 def _is_long(term: Any) -> bool:

@@ -14,9 +14,9 @@ from fedtf.ops.calls import is_op_by_op
 from fedtf.ops.folds import all_of, is_long
 from fedtf.ops.fused import fused
 from fedtf.ops.nests import for_each, grouped, is_nest, packed_like
-from fedtf.ops.randomness import Seed
+from fedtf.ops.randomness import Purpose, Seed
 from fedtf.ops.shapes import shaped_like
-from fedtf.ops.tensors import as_tensor, widened
+from fedtf.ops.tensors import as_tensor, known, widened
 from fedtf.ops.variants import has_earned
 
 # What a failed operation gives under `jit_compile`, where XLA drops the error. Every operation
@@ -69,7 +69,8 @@ class Quantizer:
 
         NaN is an error, and so is a value that could overflow when `summands` like it are added.
         """
-        limit = self.largest // whole_number("summands", summands, 1)
+        summands = whole_number("summands", known("summands", summands), 1)
+        limit = self.largest // summands
         pair = None if seed is None else randomness.as_pair(seed)
         return self._map(
             Quantizer.rounded,
@@ -113,7 +114,7 @@ class Quantizer:
         fits = tf.abs(scaled) <= _last_float(scaled.dtype, limit, is_drawn=key is not None)
         if key is not None:
             floor = tf.floor(scaled)
-            draws = tf.cast(randomness.uniform(key, tf.size(x)), scaled.dtype)
+            draws = tf.cast(randomness.uniform(Purpose.ENCODING, key, tf.size(x)), scaled.dtype)
             whole = floor + tf.cast(draws < scaled - floor, scaled.dtype)
         elif limit <= QUICK_LIMIT and self.bits:
             # With no product before it, an optimiser could merge this sum with one of the user's.
@@ -133,7 +134,9 @@ class Quantizer:
         if not bits:
             return v, self._holds(v)
         signed = self._signed(v)
-        up = randomness.integers(key, tf.size(v), bits) < (signed & (2**bits - 1))
+        up = randomness.integers(Purpose.TRUNCATING, key, tf.size(v), bits) < (
+            signed & (2**bits - 1)
+        )
         floor = tf.bitwise.right_shift(signed, tf.constant(bits, tf.int64))
         return self._stored(floor + tf.cast(up, tf.int64)), self._holds(v)
 

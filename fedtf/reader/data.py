@@ -186,6 +186,7 @@ class Data:
 
         `devices` is a count, or a list of devices to which the batches are then copied ahead.
         """
+        seed, start_step = _known(seed, start_step)
         listed = devices if isinstance(devices, list | tuple) else ()
         names = [str(getattr(d, "name", d)).replace("physical_device", "device") for d in listed]
         count = whole_number("devices", len(names) or devices, 1)
@@ -219,6 +220,7 @@ class Data:
         """
         if isinstance(strategy, tf.distribute.ParameterServerStrategy):
             raise FedtfError("With parameter servers, give create_per_worker_dataset a stream.")
+        seed, start_step = _known(seed, start_step)
         count = strategy.num_replicas_in_sync
         views = self._view.shards(count, by, redundancy, range(count))
         self._check_streams(views, batch_size, may_be_empty=epochs is not None)
@@ -244,6 +246,7 @@ class Data:
         Rows are drawn with replacement, and every row is equally likely.
         """
         self._check_streams([self._view], batch_size, may_be_empty=False)
+        seed, start_step = _known(seed, start_step)
         with streams.on_host():
             arguments = batch_size, chunk_size, seed, start_step
             return finished(streams.chunks(self._supply, self._view, *arguments))
@@ -265,6 +268,7 @@ class Data:
         Each client takes `local_epochs` (by default one) or `local_steps`.
         """
         self._check_streams([self._view], batch_size, may_be_empty=False)
+        seed, start_round = _known(seed, start_round)
         given = None if cohorts is None else list(map(self._places, cohorts))
         with streams.on_host():
             arguments = (batch_size or 0, local_epochs, local_steps, seed, start_round)
@@ -333,6 +337,10 @@ class Data:
     ) -> Dataset:
         options = {"count": epochs, "start_step": start, "drop_remainder": drop, "sharing": sharing}
         return streams.epochs(self._supply, view, size, seed=seed, shuffled=True, **options)
+
+
+def _known(seed: Seed, start: int) -> Any:
+    return known("The seed of batches", seed), known("The start of batches", start)
 
 
 def _listed(names: tuple[str, ...] | None) -> list[str] | None:

@@ -55,11 +55,8 @@ class Preprocessor(tf.Module):
                 raise FedtfError(f"The column {absent!r} is missing.")
             columns = {name: as_column(rows[by_name[name]]) for name in schema.column_names}
             return self._traced(tuple(column.dtype for column in columns.values()))(columns)
-        rows = as_tensor(rows)
-        sizes = [size for size in rows.shape[1:] if size != 1]
-        if not tf.TensorShape(sizes).is_compatible_with([n for n in schema.shape if n != 1]):
-            raise FedtfError(f"Expected a batch of {schema.shape}, not the shape {rows.shape}.")
-        return self._traced(rows.dtype)(tf.reshape(rows, [-1, *schema.shape]))
+        rows = _in_shape(as_tensor(rows), schema.shape)
+        return self._traced(rows.dtype)(rows)
 
     @without_debugging()
     def _trace(self, types: tf.DType | tuple[tf.DType, ...]) -> Any:
@@ -102,3 +99,15 @@ class Preprocessor(tf.Module):
         is_strange = (values < 0) | (values >= counts) | (tf.abs(values - tf.round(values)) > 0)
         message = "A categorical column has no such code. Pass the columns by name, as a dict."
         return checked(values, ~tf.reduce_any(is_strange & (counts > 0)), message)
+
+
+def _in_shape(rows: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
+    """Axes of one may be added or left out."""
+    sizes = [size for size in shape if size != 1]
+    if not rows.shape[1:].is_fully_defined():
+        # Without this check, a graph would cut an image that is too large into several.
+        form = next(filter(rows.shape[1:].is_compatible_with, (shape, sizes, [*sizes, 1])), None)
+        rows = rows if form is None else tf.ensure_shape(rows, [None, *form])
+    if [size for size in rows.shape[1:] if size != 1] != sizes:
+        raise FedtfError(f"Expected a batch of {shape}, not the shape {rows.shape}.")
+    return tf.reshape(rows, [-1, *shape])

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import FedtfError
-from fedtf.ops.tensors import known
 from fedtf.quantize.fixed_point import QUICK_LIMIT
 from fedtf.reader.cache import Cache, held_bytes
 from fedtf.reader.loading import Pieces, Runs, pieces_of
@@ -111,9 +110,7 @@ class Supply:
         return 1 if batch_bytes > _LARGE_BATCH else min(max(room // batch_bytes, 1), _MOST_BULK)
 
     def key(self, view: View, seed: object, purpose: str) -> int:
-        return view.key(
-            known("The seed of batches", seed), purpose, self.split.client_starts, self.first_client
-        )
+        return view.key(seed, purpose, self.split.client_starts, self.first_client)
 
     def parsing(self, clients: np.ndarray, training: bool) -> tuple[Parsing, Scaling | None]:
         """The parser's graph and statistics for these clients' rows."""

@@ -112,6 +112,27 @@ def test_it_is_a_frozen_layer_of_a_model_that_trains_and_saves(tiny, tmp_path):
     close(keras.saving.load_model(tmp_path / "m.keras")(x), model(x))
 
 
+def test_a_clone_has_the_weights_and_a_config_alone_gives_no_features(tiny, monkeypatch):
+    model, (x, _) = (
+        keras.Sequential([keras.Input((32, 32, 3)), VGG16(tiny)]),
+        images(2, (32, 32, 3)),
+    )
+    clone = keras.models.clone_model(model)
+    close(clone(x), model(x))
+    assert not clone.trainable_weights
+    config = model.layers[0].get_config()
+    monkeypatch.setattr("fedtf.embedding.vgg16._described", {})  # As in another process.
+    assert not (np.abs(VGG16.from_config(config)(x)) < 1e38).any()  # Pooling may drop NaN.
+
+
+def test_it_is_fine_tuned_once_it_is_made_trainable(tiny):
+    model = keras.Sequential([keras.Input((32, 32, 3)), body := VGG16(tiny), keras.layers.Dense(4)])
+    body.trainable, before = True, body.get_weights()
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True))
+    model.train_on_batch(*images(8, (32, 32, 3)))
+    assert all(map(np.any, map(np.subtract, before, body.get_weights())))
+
+
 @pytest.mark.parametrize("normalize", [None, "client", "client_split"])
 def test_an_embedded_dataset_has_the_same_splits_clients_and_rows(tiny, tmp_path, normalize):
     (x, y), (test_x, test_y) = images(30, (32, 32, 3)), images(9, (32, 32, 3), seed=1)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from fedtf import FedtfError, count_correct
 
@@ -15,6 +16,16 @@ def test_every_form_of_outputs_and_labels_counts_alike(outputs, labels):
     assert count_correct(outputs, labels, mask=mask) == 1
     assert count_correct(outputs, labels, mask=mask[:, None]) == 1
     assert count_correct(outputs[None], labels[None], mask=mask[None]) == 1
+
+
+@pytest.mark.parametrize("labels", [CLASSES[:, None], np.eye(2)[CLASSES]])
+@pytest.mark.parametrize("outputs", [SCORES, 1 - SCORES[:, :1]])
+def test_a_graph_need_not_know_the_number_of_columns(outputs, labels):
+    specs = (tf.TensorSpec([None, None], part.dtype) for part in (outputs, labels))
+    graph = tf.function(lambda *given: count_correct(*given)).get_concrete_function(*specs)
+    assert graph(tf.constant(outputs), tf.constant(labels)) == 2
+    with pytest.raises(tf.errors.InvalidArgumentError, match="do not fit"):
+        graph(tf.constant(outputs), tf.constant(labels[:1]))
 
 
 def test_logits_take_a_threshold():

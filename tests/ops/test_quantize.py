@@ -323,7 +323,9 @@ def test_random_bits_pass_statistical_tests():
         randomness.key_for(randomness.as_pair(seed), stream)
         for seed, stream in ((0, 0), (1, 0), ((0, 1), 0), (0, 1))
     ]
-    draws = np.array([randomness.uniform(key, 2**18) for key in keys], np.float64)
+    draws = np.array(
+        [randomness.uniform(randomness.Purpose.ENCODING, key, 2**18) for key in keys], np.float64
+    )
     assert stats.kstest(draws.ravel(), "uniform").pvalue > 1e-3
     series = [*draws, *(np.roll(draws[0], lag) for lag in (1, 2, 256, 2**16))]
     assert np.abs(np.corrcoef(series) - np.eye(8)).max() < 4 / 2**9

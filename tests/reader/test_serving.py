@@ -36,6 +36,15 @@ def test_the_preprocessor_gives_exactly_the_x_of_training(small, quantize, tmp_p
         data.preprocessor()
 
 
+@pytest.mark.parametrize("shape", [None, [None] * 4, [1, 8, 8, None]], ids=str)
+def test_a_graph_that_does_not_know_an_image_s_size_checks_it_as_it_runs(small, shape):
+    preprocessor = small.load().preprocessor()
+    serve = tf.function(lambda x: preprocessor(x), input_signature=[tf.TensorSpec(shape, tf.uint8)])
+    np.testing.assert_array_equal(serve(small.x[:1]), small.x[:1])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not compatible"):
+        serve(tf.zeros([1, 8, 8, 6] if shape and shape[0] else [1, 16, 16, 3], tf.uint8))
+
+
 def test_a_saved_model_predicts_on_raw_columns_without_fedtf(tmp_path):
     (tmp_path / "t.csv").write_text("age,city,label\n30,Oslo,a\n,Rome,b\n50,Oslo,a\n70,,b\n")
     path = fedtf.convert(

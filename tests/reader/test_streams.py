@@ -261,3 +261,12 @@ def test_whole_clients_as_one_batch_share_a_trace(small, memory):
 def test_mistakes_are_errors(small, mistake):
     with pytest.raises(FedtfError):
         mistake(small.load())
+
+
+def test_a_checkpoint_s_counter_may_be_the_start_but_not_in_a_graph(small):
+    data, counter = small.load(), tf.Variable(3)
+    resumed, expected = (data.stream(50, seed=0, epochs=1, start_step=n) for n in (counter, 3))
+    assert rows_of(resumed) == rows_of(expected) != []
+    assert len(data.rounds(batch_size=5, cohorts=[[0]] * 5, seed=0, start_round=counter)) == 2
+    with pytest.raises(FedtfError, match="variable of a graph"):
+        tf.function(lambda: data.stream(50, seed=counter))()
