@@ -115,11 +115,17 @@ def _mark_empty_ends(headless: list[TableFile]) -> None:
 
 def _read_numbers(files: list[TableFile], names: list[str], decimal: str | None) -> set[str]:
     """Sets each file's decimal mark, and gives the columns that are not numbers."""
-    numbers = [name for name in names if not _is_text(name, files, lambda _, c: decimal_marks(c))]
+
+    def texts() -> set[str]:
+        return {name for name in names if _is_text(name, files, lambda f, c: f.dialect.number(c))}
+
+    by_point = texts()
+    words = {name for name in by_point if _is_text(name, files, lambda _, c: decimal_marks(c))}
+    numbers = [name for name in names if name not in words]
     samples = [Sample(file.text, file.head, map(file.position, numbers)) for file in files]
     for file, dialect in zip(files, dialects_of(samples, decimal)):
         file.dialect = dialect
-    return {name for name in names if _is_text(name, files, lambda f, c: f.dialect.number(c))}
+    return by_point if all(file.dialect.decimal == "." for file in files) else texts()
 
 
 def _is_text(
