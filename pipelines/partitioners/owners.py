@@ -70,10 +70,11 @@ class ByFile(Owners):
             if getattr(self, option) not in (None, *choices):
                 raise unknown(option, getattr(self, option), choices)
         typed: set[str] = set()
+        numbered: list[np.ndarray] = []
         for option in _OPTIONS:
             if (given := getattr(self, option)) is None:
                 continue
-            owners = user_array(given, f"{option}=")
+            owners = user_array(given, f"{option}=", may_name=True)
             if isinstance(coded := columns.column_of(owners), Coded):
                 names, from_text = coded.names, is_text_file(given)
                 if not self.na and (word := spellings.na_words(from_text, None) & set(names)):
@@ -85,7 +86,11 @@ class ByFile(Owners):
                     names = tuple(map(spellings.folded, names))
                     owners = np.array([*names, ""])[coded.codes]
                 typed.update(names if from_text else ())
+            elif owners.dtype.kind in "iu":
+                numbered.append(owners)
             object.__setattr__(self, option, owners)
+        for own in numbered if typed else ():
+            typed.update(columns.compact(own).names)
         spellings.check_spellings(
             "The list of owners", sorted(typed), self.letter_case, "letter_case="
         )

@@ -48,7 +48,8 @@ def whole_groups(groups: np.ndarray, owners: np.ndarray, count: int, rng: Genera
     order = np.argsort(depth / np.bincount(owners)[owners])
     misses = np.abs(np.cumsum(sizes[order])[:-1] - count)
     taken = order[: misses.argmin() + 1]
-    if misses.min() > _NEAR * count:
+    # Among several owners, small ones would have to make up for a large one's groups.
+    if misses.min() > _NEAR * count and not np.ptp(owners):
         fitting = order[_those_that_fit(sizes[order].tolist(), count)]
         if 0 < len(fitting) < len(order) and abs(sizes[fitting].sum() - count) < misses.min():
             taken = fitting

@@ -56,6 +56,14 @@ SCHEMA = {
 }
 
 
+def check_is_not_merged(file: SourceFile) -> None:
+    """The usual adult.csv has the 48,842 rows of both splits."""
+    if len(list(filter(str.strip, TextFile.open(file).whole().splitlines()))) > 45_000:
+        raise FedtfError(
+            f"{file} holds the test rows too. Give adult.data, or this file alone with --test."
+        )
+
+
 def part(split: str, file: SourceFile) -> Part:
     text = TextFile.open(file)
     head = read_head(text, label="-1")

@@ -10,6 +10,12 @@ from fedtf.errors import FedtfError, unknown
 from fedtf.pipelines import limits
 from fedtf.pipelines.columns import column_of
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
+from fedtf.pipelines.sources.frames import (
+    check_exact,
+    check_label_is_apart,
+    column_names,
+    shared_type,
+)
 from fedtf.pipelines.sources.given import Given, Lent, Saved
 from fedtf.records.missing import PRINTED_NA
 from fedtf.records.schema import SPLITS
@@ -23,8 +29,7 @@ def from_python(arrays: Mapping[str, Any], request: Request) -> Source:
             raise unknown("split", split, SPLITS)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise FedtfError(f"{split!r} must be a pair of arrays, (x, y).")
-        _check_label_is_apart(*pair)
-    headers = {tuple(map(str, x.columns)) for x, _ in arrays.values() if hasattr(x, "columns")}
+    headers = {tuple(map(str, column_names(x))) for x, _ in arrays.values()} - {()}
     if len(headers) > 1:
         raise FedtfError("The splits' data frames must have the same columns, in the same order.")
 
@@ -35,8 +40,10 @@ def from_python(arrays: Mapping[str, Any], request: Request) -> Source:
     parts, values = [], {}
     for split in (split for split in SPLITS if split in arrays):
         names = f"x_{split}", f"y_{split}"
-        x, y = (give(name, _as_array(given, name)) for name, given in zip(names, arrays[split]))
+        plain = list(map(_as_array, arrays[split], names))
+        x, y = map(give, names, plain)
         check_rows(x, [y])
+        check_label_is_apart(arrays[split][0], arrays[split][1], plain[0], plain[1].ravel())
         request.files.used += [x, y]
         step, values[split] = rows_per_block(x.row_bytes), x
         parts.append(Part(split, partial(_read, x, y, step), -(-x.rows // step)))
@@ -68,7 +75,9 @@ def check_rows(values: Any, columns: Sequence[Any]) -> None:
 
 def _as_array(given: Any, name: str) -> np.ndarray:
     try:
-        array = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
+        array = np.asarray(
+            given.toarray() if hasattr(given, "toarray") else given, shared_type(given)
+        )
     except ValueError:
         raise FedtfError(f"The rows of {name} must all have one shape.") from None
     if np.ma.is_masked(given):
@@ -85,34 +94,13 @@ def _as_array(given: Any, name: str) -> np.ndarray:
         array = np.array(cells, str if is_text else None)
     if not array.ndim or array.dtype.hasobject:
         raise FedtfError(f"{name} must be an array of rows, of numbers or text.")
-    if hasattr(given, "columns") and array.dtype.kind == "f":
-        _check_exact(given, array)
+    if column_names(given) and array.dtype.kind == "f":
+        check_exact(given, array)
     return array
 
 
 def _is_absent(cell: object) -> bool:
     return cell is None or (not isinstance(cell, str) and str(cell) in PRINTED_NA)
-
-
-def _check_label_is_apart(x: Any, y: Any) -> None:
-    """pandas keeps a column's name, so one that is both a feature and the label shows."""
-    names = list(getattr(y, "columns", [getattr(y, "name", None)]))
-    for name in (name for name in getattr(x, "columns", ()) if name in names):
-        if np.array_equal(np.ravel(x[name]).astype(str), np.ravel(y).astype(str)):
-            raise FedtfError(f"The label {name!r} is also a column of x. Drop it from x.")
-
-
-def _check_exact(frame: Any, values: np.ndarray) -> None:
-    """A data frame's columns become one type, in which its identifiers could merge."""
-    reach = np.maximum(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
-    for at in np.flatnonzero(np.float64(reach) >= 2**53):
-        column, large = frame.columns[at], np.abs(values[:, at]) >= 2**53
-        given = np.asarray(frame[column])[large]
-        if given.tolist() != values[large, at].tolist():
-            raise FedtfError(
-                f"Column {column!r} has whole numbers too large to store exactly beside floats. "
-                "Drop it, number its values from 0, or round it with astype(float)."
-            )
 
 
 def _read(x: Given, y: Given, step: int, piece: int) -> Iterator[Block]:

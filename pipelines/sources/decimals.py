@@ -24,10 +24,17 @@ class Sample:
 
     @cached_property
     def telling(self) -> set[str]:
+        return self._with_one_mark(self._places)
+
+    def hints(self) -> set[str]:
+        """From any column, even one that is dropped."""
+        return self._with_one_mark(range(self._head.width))
+
+    def _with_one_mark(self, places: Iterable[int]) -> set[str]:
         """The spellings that are a number with only one of the marks."""
         if not (self.may_mean_comma or "." in self._text.head):
             return set()  # Without a look at each cell, which counts where there are many files.
-        found, places = set(), list(self._places)
+        found, places = set(), list(places)
         for row in self._head.sample(self._text):
             marked = {cell for at in places if "," in (cell := row[at]) or "." in cell}
             spellings = {cell.translate(_ALIKE) for cell in marked}
@@ -46,22 +53,29 @@ def dialects_of(samples: Sequence[Sample], given: str | None) -> list[Dialect]:
         alike[sample.separator].append(sample)
 
     @cache
-    def of_others(separator: str) -> Dialect:
+    def of_others(separator: str) -> Dialect | None:
         found = {_shown(separator, other.telling) for other in alike[separator] if other.telling}
-        if len({dialect.decimal for dialect in found}) == 1:
-            return min(found, key=lambda dialect: dialect.doubted)
-        # Between semicolons, 1.234 is as likely to be a German thousand.
-        doubted = ".," if found or separator == ";" else "" if separator == "," else ","
-        return Dialect(separator, ".", doubted)
+        if len({dialect.decimal for dialect in found}) > 1:
+            return Dialect(separator, ".", ".,")
+        return min(found, key=lambda dialect: dialect.doubted, default=None)
 
     def of_file(sample: Sample) -> Dialect:
         if sample.separator == "," and not sample.may_mean_comma:
             return Dialect(",")
         if sample.telling:
             return _shown(sample.separator, sample.telling)
-        return of_others(sample.separator)
+        return of_others(sample.separator) or _guessed(sample.separator, sample.hints())
 
     return list(map(of_file, samples))
+
+
+def _guessed(separator: str, hints: set[str]) -> Dialect:
+    """Hints can show that a mark stands before decimals, but not that one follows thousands."""
+    if hints and _shown(separator, hints).decimal == ",":
+        return Dialect(separator, ",", ".")
+    if separator == ";" and not hints:
+        return Dialect(";", ".", ".,")  # There 1.234 is as likely to be a German thousand.
+    return Dialect(separator, ".", "" if separator == "," else ",")
 
 
 def _shown(separator: str, telling: set[str]) -> Dialect:

@@ -55,10 +55,14 @@ class Dialect:
 
     def may_doubt(self, content: bytes, marks: str) -> bool:
         """Whether any cell may be in doubt for one of these marks."""
-        return any(
-            re.search(rb"\%b[0-9]{3}(?![0-9.])" % mark.encode(), content)
-            for mark in set(marks) & set(self.doubted)
-        )
+        doubted = set(marks) & set(self.doubted)
+        return any(_in_doubt(mark).search(b"\n" + content) for mark in doubted)
+
+
+def _in_doubt(mark: str) -> re.Pattern[bytes]:
+    """It starts at the mark, since that is found many times as quickly as a digit."""
+    before = "|".join(rf"(?<=[^\w:.][1-9]\d{{{more}}}.)" for more in range(3))
+    return re.compile(rf"\{mark}(?:{before})\d{{3}}(?![\d.])".encode())
 
 
 class BadQuotes(Exception):

@@ -21,6 +21,8 @@ from fedtf.pipelines.sources.text import Chunk, TextFile, files_of
 from fedtf.pipelines.sources.text_files import text_files
 
 # Put before each row's pairs, so that all rows can be parsed as one two-column table.
+_BESIDE_ROWS = "json|weight|query|group|position|init|conf"  # as LightGBM and XGBoost keep them
+_MOST_BARE_ROWS = 10  # A few rows may all be zeros.
 _ROW_MARK = b" -1:0 "
 _PAIR = re.compile(rb"(\d+):([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity))", re.I)
 
@@ -123,7 +125,10 @@ class Libsvm:
 
 
 def libsvm(request: Request) -> Source:
-    texts, notes = text_files(request, r"^(?!.*\.json$).*")
+    texts, notes = text_files(request, rf"^(?!.*\.({_BESIDE_ROWS})$).*")
+    bare = [t for _, t in texts if ":" not in t.head and t.head.count("\n") > _MOST_BARE_ROWS]
+    if bare and len(bare) < len(texts):
+        raise FedtfError(f"{bare[0].file} has no index:value. Give a --source that leaves it out.")
     head = texts[0][1].head
     rows = _cleaned(head.encode()).split(b"\n")[_title_lines(head) :]
     labels = [words[0] for row in rows if (words := row.split(None, 1))]

@@ -18,9 +18,10 @@ _SEPARATORS = ",;\t"
 _INDEXED = re.compile(f'"?([0-9]+)"?[{_SEPARATORS}] *(.*)')
 
 
-def user_array(given: UserArray, what: str) -> np.ndarray:
+def user_array(given: UserArray, what: str, may_name: bool = False) -> np.ndarray:
+    """If it `may_name` things, a list with numbers such as 007 is text."""
     try:
-        array = _read(str(given)) if storage.is_location(given) else np.asarray(given)
+        array = _read(str(given), may_name) if storage.is_location(given) else np.asarray(given)
     except (OSError, ValueError, OverflowError, MemoryError) as error:
         raise FedtfError(f"{what} cannot be read: {error}") from None
     if array.ndim != 1:
@@ -37,7 +38,7 @@ def _is_npy(file: SourceFile) -> bool:
         return stream.read(6) == b"\x93NUMPY"
 
 
-def _read(path: str) -> np.ndarray:
+def _read(path: str, may_name: bool) -> np.ndarray:
     file = SourceFile.at(path, path)
     if _is_npy(file):
         with file.open() as stream:
@@ -45,7 +46,7 @@ def _read(path: str) -> np.ndarray:
     lines = TextFile.open(file).whole().splitlines()
     lines = [kept for line in lines if (kept := line.strip().rstrip(_SEPARATORS + " "))]
     if all(map(str.isdecimal, lines)):
-        return np.array(lines).astype(np.int64)
+        return np.array(lines).astype(str if may_name and _has_zeros_first(lines) else np.int64)
     lines = _without_index(lines)
     cleaned = {line: _unquoted(line) for line in set(lines)}
     cells = [cleaned[line] for line in lines]
@@ -54,10 +55,17 @@ def _read(path: str) -> np.ndarray:
     title = list(takewhile(_may_be_title, numbers))
     found = [numbers[cell] for cell in cells[len(title) :]]
     if len(found) > len(title) and None not in found:
-        return np.array(found, np.int64)
+        cells = cells[len(title) :]
+        return (
+            np.array(cells) if may_name and _has_zeros_first(cells) else np.array(found, np.int64)
+        )
     if len(cleaned) == len(lines) > 2 and 2 * sum(map(_has_columns, lines)) > len(lines):
         raise FedtfError(f"{path} has several columns, as in {lines[-1][:40]!r}. Save only one.")
     return np.array(cells, str)
+
+
+def _has_zeros_first(cells: list[str]) -> bool:
+    return any(re.fullmatch("0[0-9]+", cell) for cell in set(cells))
 
 
 def _without_index(lines: list[str]) -> list[str]:

@@ -99,11 +99,15 @@ def _svhn_part(split: str, file: SourceFile) -> Part:
 
 
 def _adult(search: Search) -> Source | None:
-    return search.parts(
-        adult.part,
-        train=r"adult([._-](data|train))?(\.(csv|txt))?|train\.csv",
-        test=r"adult[._-]test(\.(csv|txt))?|test\.csv",
+    train, test = (
+        rf"adult[._-]({words})(\.(csv|txt))?|{split}\.csv"
+        for split, words in (("train", "data|train"), ("test", "test"))
     )
+    if not search.one(train):
+        train = r"adult(\.(csv|txt))?"
+        if (file := search.one(train)) and search.one(test):
+            adult.check_is_not_merged(file)
+    return search.parts(adult.part, train=train, test=test)
 
 
 def _epsilon(search: Search) -> Source | None:
@@ -139,6 +143,7 @@ def _pictures(shape: tuple[int, ...], class_names: tuple[str, ...] | None) -> di
     )
 
 
+_FASHION = "fashion|(?<![a-z])f[-_]?mnist"
 _OTHER_MNISTS = "[ekq]mnist|mnist_corrupted"
 _IDX_FORMS = (_idx, _keras_npz, _lupa, _prepared_by_tfds)
 _CLOTHES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
@@ -148,12 +153,12 @@ mnist = Published(
     schema=_pictures((28, 28, 1), numbered_classes(10)),
     forms=_IDX_FORMS,
     own="mnist",
-    foreign=f"fashion|{_OTHER_MNISTS}",
+    foreign=f"{_FASHION}|{_OTHER_MNISTS}",
 )
 fashion_mnist = Published(
     schema=_pictures((28, 28, 1), tuple(_CLOTHES.split(","))),
     forms=_IDX_FORMS,
-    own="fashion",
+    own=_FASHION,
     foreign=f"/mnist|{_OTHER_MNISTS}",
 )
 cifar10 = Published(

@@ -78,11 +78,15 @@ class _Meaning(NamedTuple):
 
 
 def _meanings(words: list[str], patterns: dict[str, str]) -> list[_Meaning]:
+    """`train_val` is for training, and `eval/test` for the test."""
+    plain = [next((s for s, p in _WORDS.items() if _means(word, p)), None) for word in words]
+    if "test" in plain:
+        patterns = _WORDS
     return [
         _Meaning(split, {("after", *words[:at]), ("before", *words[at + 1 :])})
         for at, word in enumerate(words)
         for split, pattern in patterns.items()
-        if _means(word, pattern)
+        if _means(word, pattern) and plain[: at + 1][-2:] != ["train", "validation"]
     ]
 
 
@@ -99,7 +103,8 @@ def splits_of_names(names: Sequence[str]) -> dict[str, str]:
 def without_words_for(splits: Iterable[str], name: str) -> str:
     """`oslo` for `oslo_train` or `TestOslo`."""
     words = "|".join(_WORDS[s] if s == "train" else f"{_WORDS[s]}|{_HELD_OUT}" for s in splits)
-    marked = _WORD.sub(lambda w: "\0" if _means(w[0].lower(), words) else w[0], _spelt_out(name))
+    spelt_out = re.sub(rf"(?i)(?<=train)[ ._-]({_WORDS['validation']})$", "", _spelt_out(name))
+    marked = _WORD.sub(lambda w: "\0" if _means(w[0].lower(), words) else w[0], spelt_out)
     return re.sub(r"[ ._-]*(\0[ ._-]*)+", "_", marked).strip("_") if "\0" in marked else name
 
 

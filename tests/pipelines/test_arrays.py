@@ -4,6 +4,7 @@ import json
 import weakref
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
@@ -118,6 +119,18 @@ def test_a_label_left_among_a_data_frames_columns_is_refused(convert):
         convert({"train": (frame, Frame(sick=frame["sick"]))})
     # pandas also names a label after the column that it was computed from.
     assert stored(convert({"train": (frame, Frame(sick=1 - frame["sick"]))})).y.tolist() == [1, 0]
+
+
+def test_a_label_with_no_name_is_found_among_the_columns_of_enough_rows(convert):
+    frame = Frame(dose=np.arange(64) / 2, sick=np.arange(64) % 2)
+    with pytest.raises(FedtfError, match="'sick' is also a column"):
+        convert({"train": (frame, frame["sick"])})
+
+
+def test_an_arrow_table_s_columns_are_named_by_their_names(convert):
+    table, y = pa.table({"age": [30, 40], "pay": [1.5, 2.5]}), [0, 1]
+    found = stored(convert({"train": (table, y), "test": (table[1:], y[1:])}))
+    assert (found.schema.column_names, found.x.tolist()) == (("age", "pay"), [[30, 1.5], [40, 2.5]])
 
 
 def test_images_scaled_in_only_one_split_are_refused(convert):

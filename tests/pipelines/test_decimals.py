@@ -1,8 +1,11 @@
 """No number is read as a thousand times what was meant, or a thousandth."""
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from fedtf import FedtfError
+from fedtf.pipelines.sources.dialect import Dialect
 from support import stored
 
 DOUBT = "may have a decimal mark or a thousands separator"
@@ -11,10 +14,27 @@ DOUBT = "may have a decimal mark or a thousands separator"
 @pytest.mark.parametrize("separator", ",\t")
 def test_a_column_of_codes_does_not_turn_decimals_into_thousands(convert, file, separator):
     source = file("t.csv", 'time|codes|label\n7.505|"1,3"|0\n'.replace("|", separator))
-    for option in ("drop", "categorical", "group"):
-        assert stored(convert("csv", source=source, **{option: "codes"})).x[0, 0] == 7.505
-    with pytest.raises(FedtfError, match=f"line 2: '7.505' in column 'time' {DOUBT}"):
-        convert("csv", source=source)
+    for options in ({}, {"drop": "codes"}, {"categorical": "codes"}, {"group": "codes"}):
+        with pytest.raises(FedtfError, match=f"line 2: '7.505' in column 'time' {DOUBT}"):
+            convert("csv", source=source, **options)
+    source.write_text(source.read_text() + '0.5|"2,4"|1\n'.replace("|", separator))
+    assert stored(convert("csv", source=source, drop="codes")).x.tolist() == [[7.505], [0.5]]
+
+
+@pytest.mark.parametrize("text", ['x,s,label\n"8,654","0,688",0\n', "x;s;label\n8.654;0.688;0\n"])
+def test_dropping_a_column_changes_no_other(convert, file, text):
+    for options in ({}, {"drop": "s"}):
+        assert stored(convert("csv", source=file("t.csv", text), **options)).x[0, 0] == 8.654
+
+
+@given(st.lists(st.text('012.,-: "', max_size=8), max_size=4), st.sampled_from(".,"))
+@example(["12.125", "1,000"], ".")
+@example(["100.125", "-1,000"], ",")
+def test_the_quick_look_misses_no_cell_in_doubt(cells, mark):
+    dialect = Dialect(";", ".", mark)
+    if any(dialect.doubts(cell.strip('" ')) for cell in cells):
+        assert dialect.may_doubt(";".join(cells).encode(), mark)
+    assert not dialect.may_doubt(b"10:00:21.137;0.125;1234.567", mark)
 
 
 @pytest.mark.parametrize("options", [{}, {"drop": "version"}])

@@ -107,3 +107,12 @@ def test_a_partition_needs_an_index_that_the_source_has(convert, file, column):
         convert("libsvm", source=source, partition=f"feature:column={column}", clients=2)
     found = stored(convert("libsvm", source=source, partition="feature:column=3", clients=2))
     assert found.clients.tolist() == [1, 0]
+
+
+def test_files_of_weights_beside_the_rows_are_no_rows(convert, file):
+    file("b.train.weight", "1\n" * 12)
+    source = file("b.train", "0 1:2\n" * 12).parent
+    assert len(stored(convert("libsvm", source=source)).y) == 12
+    file("train-labels.txt", "1\n" * 12)
+    with pytest.raises(FedtfError, match=r"labels\.txt has no index:value"):
+        convert("libsvm", source=source)

@@ -105,3 +105,14 @@ def test_na_is_an_owner_only_once_the_user_says(convert, file):
         1,
         1,
     ]
+
+
+def test_owners_keep_their_leading_zeros(convert, file):
+    def partition(train, test):
+        return f"file:path={file('a.txt', train)},test={file('b.txt', test)}"
+
+    out = convert(ARRAYS, partition=partition("001\n002\n001\n002", "002\n003b"))
+    assert stored(out, "test").clients.tolist() == [1, 2]
+    for lists in (("007\n7\n7\n7", "7\n7"), ("site\n007\n007\n007\n007", "7\n7")):
+        with pytest.raises(FedtfError, match="both '007' and '7'"):
+            convert(ARRAYS, partition=partition(*lists))

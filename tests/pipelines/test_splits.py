@@ -43,6 +43,8 @@ def npz(file):
         "train.csv eval.csv",
         "adult.data adult.test",
         "SPECT.train SPECT.test",
+        "train_val.csv test_holdout.csv",
+        "train_val_2023.csv final_test_set.csv",
         "optdigits.tra optdigits.tes",
         "train_delays_train.csv train_delays_test.csv",
         "train/rows.csv test/rows.csv",
@@ -80,6 +82,19 @@ def test_a_word_in_a_site_s_name_chooses_no_split(convert, folder, form):
         for split, values in (("train", [0, 1, 2]), ("test", [3, 4, 5])):
             assert stored(out, split).x.ravel().tolist() == values
             assert stored(out, split).clients.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("others", ["val.csv holdout_test.csv", "eval/val.csv eval/test.csv"])
+def test_a_plain_word_for_a_split_outweighs_eval_and_holdout(others):
+    assert splits_of_files(["train.csv", *others.split()]) == ["train", "validation", "test"]
+
+
+def test_train_val_is_no_part_of_a_client_s_name(convert, folder):
+    source = folder("oslo_train_val.csv oslo_test.csv rome_train_val.csv rome_test.csv")
+    assert fedtf.load(convert("csv", source=source, partition="per_file")).client_names == [
+        "oslo",
+        "rome",
+    ]
 
 
 def test_a_path_that_may_mean_either_of_two_splits_is_refused(convert, folder):
