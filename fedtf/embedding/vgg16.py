@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from typing import Any
+from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import keras
@@ -24,7 +25,7 @@ PRECISIONS = {
 }
 _BLOCK_BOUNDS = (0, 2, 4, 7, 10, 13)
 # Keras clones a layer through its config, which holds no weights.
-_described: WeakValueDictionary[tuple[Any, ...], VGG16] = WeakValueDictionary()
+_described: WeakValueDictionary[str, VGG16] = WeakValueDictionary()
 
 
 @keras.saving.register_keras_serializable(package="fedtf")
@@ -34,6 +35,7 @@ class VGG16(keras.Model):
     weights: a Hugging Face repository in torchvision's layout, "imagenet" for Keras's own,
         "random", or a .safetensors or .h5 file. Each gets the preprocessing it was trained with.
     precision: "float32", or for a GPU "tensorfloat32", "float16" ("half") or "bfloat16".
+    trainable: True for fine-tuning. A model that is made frozen stays so, and no tape watches it.
     """
 
     def __init__(
@@ -46,9 +48,12 @@ class VGG16(keras.Model):
         super().__init__(**{"name": "vgg16", "dtype": "float32", "trainable": False, **options})
         self.precision = precision
         self.about = loaded.about
+        self._origin = uuid4().hex
 
         def held(values: np.ndarray) -> keras.Variable:
-            variable = self.add_weight(shape=values.shape, initializer="zeros")
+            variable = self.add_weight(
+                shape=values.shape, initializer="zeros", trainable=self.trainable
+            )
             variable.assign(np.ascontiguousarray(values))
             return variable
 
@@ -117,19 +122,20 @@ class VGG16(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         widths = [bias.shape[0] for bias in self.biases]
-        _described[_identity(self.about)] = self
+        _described[self._origin] = self
         return {
             "about": dict(self.about),
             "widths": widths,
             "precision": self.precision,
             "name": self.name,
-            "trainable": self.trainable,
+            "trainable": bool(self.trainable_weights),
+            "origin": self._origin,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> VGG16:
         """A clone takes its original's weights. A saved model brings its own, with no download."""
-        if original := _described.get(_identity(config["about"])):
+        if original := _described.get(config.get("origin", "")):
             pairs = zip(original.kernels, original.biases)
             layers = [(kernel.numpy(), bias.numpy()) for kernel, bias in pairs]
         else:  # If none are loaded, NaN shows it.
@@ -139,10 +145,6 @@ class VGG16(keras.Model):
             ]
         options = {"name": config["name"], "trainable": config.get("trainable", False)}
         return cls(sources.Weights(config["about"], layers), config["precision"], **options)
-
-
-def _identity(about: dict[str, Any]) -> tuple[Any, ...]:
-    return about["weights"], about["sha256"]
 
 
 def _with_channels(pixels: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedtf.errors import FedtfError
+from fedtf.frames import column_names
 from fedtf.ops.calls import without_debugging
 from fedtf.ops.tensors import as_tensor, checked
 from fedtf.reader.parsing import Parsing, Scaling
@@ -50,7 +51,7 @@ class Preprocessor(tf.Module):
         if isinstance(rows, Mapping) or is_frame:
             if not schema.column_names:
                 raise FedtfError("These rows have no named columns. Pass an array.")
-            by_name = {str(name): name for name in (rows.columns if is_frame else rows)}
+            by_name = {str(name): name for name in (column_names(rows) if is_frame else rows)}
             for absent in (name for name in schema.column_names if name not in by_name):
                 raise FedtfError(f"The column {absent!r} is missing.")
             columns = {name: as_column(rows[by_name[name]]) for name in schema.column_names}

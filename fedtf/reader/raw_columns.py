@@ -61,13 +61,16 @@ def numbers(given: tf.Tensor) -> tf.Tensor:
         return given
     text = tf.strings.strip(given)
     is_missing = tf.reduce_any(tf.equal(text[:, None], MISSING_NUMBER), 1)
+    text = tf.where(text == "True", "1", tf.where(text == "False", "0", text))
     return tf.strings.to_number(tf.where(is_missing, "nan", text), tf.float64)
 
 
 def as_column(given: Any) -> tf.Tensor:
     """A tensor, or whatever NumPy takes. Cells of mixed types, as with None, become text."""
     if not any(map(tf.is_tensor, tf.nest.flatten(given)[:1])):
-        given = np.ravel(given)
+        given = np.ravel(
+            np.where(given.mask, np.array(None), given) if np.ma.is_masked(given) else given
+        )
         if given.dtype == object:
             given = np.array(list(map(_as_text, given)), object)
     return tf.reshape(given, [-1])

@@ -24,25 +24,44 @@ def mixing_matrix(adjacency: Any, weights: str = "metropolis") -> Matrix:
     if weights not in ("metropolis", "uniform"):
         raise unknown("weights", weights, ("metropolis", "uniform"))
     matrix = _square(adjacency)
-    graph = matrix if isinstance(matrix, tf.SparseTensor) else tf.sparse.from_dense(matrix)
-    n = graph.dense_shape[0]
-    is_edge = (tf.cast(graph.values, tf.float32) != 0) & (
-        graph.indices[:, 0] != graph.indices[:, 1]
-    )
-    edges = tf.boolean_mask(graph.indices, is_edge)
-    node, other = edges[:, 0], edges[:, 1]
-    sizes = 1 + tf.math.unsorted_segment_sum(tf.ones_like(node, tf.float64), node, n)
-    shares = 1 / tf.gather(sizes, node)
+    cells, values, shape = _cells(matrix)
+    (node, other), n = tf.unstack(cells, 2, 1), shape[0]
+    is_edge = (tf.cast(values, tf.float32) != 0) & (node != other)
+    ones = tf.cast(is_edge, tf.float64)
+    sizes = 1 + tf.math.unsorted_segment_sum(ones, node, n)
+    shares = ones / tf.gather(sizes, node)
     if weights == "metropolis":
-        undirected = tf.reduce_all(tf.sort(node * n + other) == tf.sort(other * n + node))
+        there, back = (
+            tf.sort(tf.where(is_edge, c, -1)) for c in (node * n + other, other * n + node)
+        )
         message = 'Metropolis weights need an undirected graph. Pass weights="uniform".'
-        shares = checked(tf.minimum(shares, 1 / tf.gather(sizes, other)), undirected, message)
-    own = 1 - tf.math.unsorted_segment_sum(shares, node, n)
-    cells = tf.concat([edges, tf.range(n)[:, None] * [1, 1]], 0)
-    values = tf.cast(tf.concat([shares, own], 0), tf.float32)
+        shares = tf.minimum(shares, 1 / tf.gather(sizes, other))
+        shares = checked(shares, tf.reduce_all(there == back), message)
+    # A node keeps what the rounded shares leave, or the mean of float64 values would drift.
+    shares = tf.cast(shares, tf.float32)
+    given = tf.math.unsorted_segment_sum(tf.cast(shares, tf.float64), node, n)
     if isinstance(matrix, tf.SparseTensor):
-        return tf.sparse.reorder(tf.SparseTensor(cells, values, graph.dense_shape))
-    return tf.ensure_shape(tf.scatter_nd(cells, values, graph.dense_shape), matrix.shape)
+        cells, shares = cells[is_edge], shares[is_edge]
+    cells = tf.concat([cells, tf.range(n)[:, None] * [1, 1]], 0)
+    values = tf.concat([shares, tf.cast(1 - given, tf.float32)], 0)
+    if isinstance(matrix, tf.SparseTensor):
+        return tf.sparse.reorder(tf.SparseTensor(cells, values, shape))
+    return tf.ensure_shape(tf.scatter_nd(cells, values, shape), matrix.shape)
+
+
+def _cells(matrix: Matrix) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Indices and values, among which are all that are not 0, and the shape."""
+    if not isinstance(matrix, tf.SparseTensor):
+        if is_under_xla():  # It gives wrong results for sizes that depend on values.
+            shape = tf.shape(matrix, tf.int64)
+            places = tf.range(shape[0] * shape[1])
+            return (
+                tf.stack([places // shape[0], places % shape[0]], 1),
+                tf.reshape(matrix, [-1]),
+                shape,
+            )
+        matrix = tf.sparse.from_dense(matrix)
+    return matrix.indices, matrix.values, matrix.dense_shape
 
 
 def spectral_gap(w: Any) -> tf.Tensor:
@@ -93,11 +112,20 @@ def _sparse_product(
     if is_under_xla():  # Which has no sparse kernels.
         terms = weights[:, None] * tf.gather(rows, indices[:, 1])
         return tf.math.unsorted_segment_sum(terms, indices[:, 0], dimensions(rows)[0])
-    w = tf.sparse.reorder(tf.SparseTensor(indices, weights, shape))
-    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
-        indices=w.indices, values=w.values, dense_shape=shape
-    )
-    return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows)
+
+    @tf.custom_gradient  # TensorFlow's own fails if the tape is outside the graph.
+    def product(weights: tf.Tensor, rows: tf.Tensor) -> Any:
+        def gradients(above: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            ends = tf.gather(above, indices[:, 0]) * tf.gather(rows, indices[:, 1])
+            return tf.reduce_sum(ends, 1), _sparse_product(weights, above, indices[:, ::-1], shape)
+
+        w = tf.sparse.reorder(tf.SparseTensor(indices, weights, shape))
+        matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+            indices=w.indices, values=w.values, dense_shape=shape
+        )
+        return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows), gradients
+
+    return product(weights, rows)
 
 
 def _square(matrix: Any) -> Matrix:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fedtf.errors import FedtfError, unknown
+from fedtf.frames import column_names
 from fedtf.pipelines import limits
 from fedtf.pipelines.columns import column_of
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
 from fedtf.pipelines.sources.frames import (
     check_exact,
     check_label_is_apart,
-    column_names,
     shared_type,
 )
 from fedtf.pipelines.sources.given import Given, Lent, Saved

@@ -1,17 +1,13 @@
-"""What is particular to data frames, such as those of pandas, Polars and Arrow."""
+"""The types and the checks that are particular to data frames."""
 
 from typing import Any
 
 import numpy as np
 
 from fedtf.errors import FedtfError
+from fedtf.frames import column_names
 
 _TELLING_ROWS = 50  # With fewer, a column may equal the label by chance.
-
-
-def column_names(given: Any) -> list[Any]:
-    """Arrow's `columns` are the values themselves."""
-    return list(getattr(given, "column_names" if hasattr(given, "num_rows") else "columns", ()))
 
 
 def shared_type(given: Any) -> np.dtype | None:

@@ -125,12 +125,18 @@ def test_a_clone_has_the_weights_and_a_config_alone_gives_no_features(tiny, monk
     assert not (np.abs(VGG16.from_config(config)(x)) < 1e38).any()  # Pooling may drop NaN.
 
 
-def test_it_is_fine_tuned_once_it_is_made_trainable(tiny):
-    model = keras.Sequential([keras.Input((32, 32, 3)), body := VGG16(tiny), keras.layers.Dense(4)])
-    body.trainable, before = True, body.get_weights()
+def test_it_is_fine_tuned_if_it_is_made_trainable(tiny):
+    frozen, body = VGG16(tiny), VGG16(tiny, trainable=True)
+    model = keras.Sequential([keras.Input((32, 32, 3)), body, keras.layers.Dense(4)])
+    before = body.get_weights()
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True))
     model.train_on_batch(*images(8, (32, 32, 3)))
     assert all(map(np.any, map(np.subtract, before, body.get_weights())))
+    config, _ = body.get_config(), frozen.get_config()
+    close(VGG16.from_config(config).trainable_weights[0], body.kernels[0].numpy(), 0)
+    with tf.GradientTape() as tape:
+        frozen(tf.zeros([1, 32, 32, 3]))
+    assert not tape.watched_variables()
 
 
 @pytest.mark.parametrize("normalize", [None, "client", "client_split"])

@@ -112,3 +112,28 @@ def test_sparse_gossip_and_its_gradient_run_under_xla():
 
     found = tf.function(lambda x: with_gradient(w, x), jit_compile=True)(x)
     np.testing.assert_allclose(found, with_gradient(tf.sparse.to_dense(w), x), atol=1e-6)
+
+
+@pytest.mark.parametrize("weights", ["metropolis", "uniform"])
+def test_xla_gives_the_same_mixing_matrix(weights):
+    compiled = tf.function(lambda graph: topology.mixing_matrix(graph, weights), jit_compile=True)
+    for graph in (topology.ring(16), topology.star(16), topology.torus(4)):
+        np.testing.assert_array_equal(compiled(graph), topology.mixing_matrix(graph, weights))
+
+
+def test_a_ring_s_weights_keep_a_float64_mean():
+    assert topology.mixing_matrix(topology.ring(10)).numpy().sum(1, np.float64).tolist() == [1] * 10
+
+
+def test_recurring_sparse_gossip_keeps_its_gradients():
+    w = topology.mixing_matrix(topology.star(5, sparse=True), weights="uniform")
+    x = tf.random.stateless_normal([5, 3], [0, 0])
+
+    def gradients(form):
+        with tf.GradientTape() as tape:
+            tape.watch([w.values, x])
+            total = tf.reduce_sum(topology.gossip(form(w), x) ** 2)
+        return np.concatenate(list(map(np.ravel, tape.gradient(total, [w.values, x]))))
+
+    for _ in range(4):
+        np.testing.assert_allclose(gradients(lambda w: w), gradients(tf.sparse.to_dense), atol=1e-5)

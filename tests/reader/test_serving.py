@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from hypothesis import given
@@ -81,6 +82,10 @@ FIRST = {"age": 30, "weight": 7.5, "city": "New York", "zip": "007", "smoker": "
     [
         ({"city": " new  york", "zip": 7, "smoker": True, "label": None}, [30, 7.5, 0, 0, 1]),
         ({"age": "30.0", "weight": [b"7.5"], "zip": [12.0]}, [30, 7.5, 0, 1, 1]),
+        (
+            {"age": np.ma.masked_equal([999], 999), "weight": np.array([True], object)},
+            [40, 1, 0, 0, 1],
+        ),
         ({"age": [None], "city": "NA", "zip": np.nan}, [40, 7.5, 1, 1, 1]),
     ],
 )
@@ -98,6 +103,7 @@ def test_a_data_frame_is_read_by_name_and_an_array_by_code(visits):
 
     preprocessor = visits.preprocessor()
     np.testing.assert_array_equal(preprocessor(Frame()), preprocessor([[30, 7.5, 0, 0, 1]]))
+    np.testing.assert_array_equal(preprocessor(pa.Table.from_pylist([FIRST])), preprocessor(FIRST))
     with pytest.raises(tf.errors.InvalidArgumentError, match="no such code"):
         preprocessor([[30, 7.5, 0, 7, 1]])
     with pytest.raises(FedtfError, match="'weight' is missing"):
