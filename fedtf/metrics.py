@@ -10,7 +10,7 @@ from fedtf.errors import FedtfError
 from fedtf.ops.calls import replayed
 from fedtf.ops.folds import is_long
 from fedtf.ops.fused import fused_if_common
-from fedtf.ops.shapes import dimensions
+from fedtf.ops.shapes import check_has_rank, dimensions
 from fedtf.ops.tensors import as_tensor, checked
 
 _FEW_COLUMNS = 16
@@ -28,6 +28,7 @@ def count_correct(outputs: Any, labels: Any, threshold: float = 0.5, mask: Any =
     given = [as_tensor(part) for part in (outputs, labels, threshold, mask) if part is not None]
     if not given[0].dtype.is_floating:
         raise FedtfError("count_correct takes float outputs. Decode field values first.")
+    check_has_rank("count_correct", *given)
     count, *is_binary = replayed(_counted, (), given)
     for holds in is_binary:
         count = checked(count, holds, "A single column of outputs needs labels of 0 and 1.")
@@ -40,8 +41,9 @@ def _counted(
     """The count and, for a single column, whether the labels are 0 and 1."""
     if outputs.shape.rank < max(2, labels.shape.rank):
         outputs = outputs[..., None]
-    if mask is not None and mask.shape.rank >= outputs.shape.rank and mask.shape[-1] == 1:
-        mask = mask[..., 0]
+    if mask is not None and mask.shape.rank >= outputs.shape.rank:
+        must_be_column = mask.shape[-1] is None and mask.shape.rank > labels.shape.rank
+        mask = tf.squeeze(mask, -1) if must_be_column or mask.shape[-1] == 1 else mask
     if mask is not None and mask.shape.rank == outputs.shape.rank:
         outputs = outputs[..., None]
     if labels.shape.rank == outputs.shape.rank:

@@ -98,6 +98,15 @@ class Bundle:
         return cls(tuple(components), *metadata)
 
 
+def check_fits(part: tf.Tensor, shape: list[Any]) -> None:
+    """Sizes that are None or tensors may be any."""
+    if not part.shape.is_compatible_with([size if type(size) is int else None for size in shape]):
+        raise FedtfError(
+            "This payload does not fit its message's shape. Is it a batch of messages? Restore "
+            "each by itself, or compress with stacked=True."
+        )
+
+
 def wrapped(compressor: Any, x: Any, groups: list[Group], payloads: list[Any]) -> Message | Bundle:
     """What is sent for a tensor or nest, given its leaves and their payloads."""
     messages = [

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fedtf.compress.message import check_fits
 from fedtf.ops.fused import fused
 from fedtf.ops.shapes import by_device, dimensions, trimmed
 
 
 def packed(bits: int, codes: tf.Tensor) -> tf.Tensor:
     """`[devices, runs, bytes]` for `[devices, codes]`."""
-    (devices, size), runs = dimensions(codes), 8 // math.gcd(bits, 8)
+    (devices, size), runs = dimensions(codes), _runs(bits)
     length = -(-size // runs)
     if tf.is_tensor(size) or size % runs:
         codes = tf.pad(codes, [[0, 0], [0, runs * length - size]])
@@ -34,8 +35,13 @@ def unpacked(
     *scales: tf.Tensor,
 ) -> tf.Tensor:
     """`decode(*constants, codes, *scales)` for each device's first `size` codes, in one kernel."""
+    check_fits(content, [None, None, -(-size // _runs(bits))])
     values = fused(_decoded, (bits, decode, constants), [content], scales)
     return trimmed(by_device(trimmed(values, dimensions(content)[-1])), size)
+
+
+def _runs(bits: int) -> int:
+    return 8 // math.gcd(bits, 8)
 
 
 def _as_bytes(bits: int, codes: tf.Tensor) -> tf.Tensor:

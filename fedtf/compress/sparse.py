@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from fedtf.compress.base import Compressor, Payload
 from fedtf.compress.largest import has_cutoffs, largest, only_largest
+from fedtf.compress.message import check_fits
 from fedtf.compress.schedules import Setting
 from fedtf.errors import FedtfError, whole_number
 from fedtf.ops import randomness
@@ -79,6 +80,7 @@ class _Sparse(Compressor):
 
     def unpack(self, payload: Payload, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
         indices = payload["indices"]
+        check_fits(indices, [None] * (2 if self.axis is None else len(shape)))
         if self.axis is None:
             before, size, after = shape[0], math.prod(shape[1:]), 1
         else:

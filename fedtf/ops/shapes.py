@@ -5,6 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from fedtf.errors import FedtfError
+
+
+def check_has_rank(operation: str, *tensors: tf.Tensor) -> None:
+    if any(tensor.shape.rank is None for tensor in tensors):
+        raise FedtfError(f"{operation} must know the number of axes. Set it with tf.ensure_shape.")
+
 
 def trimmed(array: tf.Tensor, size: int | tf.Tensor) -> tf.Tensor:
     """The first `size` entries of the last axis."""

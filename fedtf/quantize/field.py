@@ -17,8 +17,8 @@ from fedtf.ops.folds import all_of, sliced
 from fedtf.ops.fused import fused, fused_if_common, fused_to_shape
 from fedtf.ops.nests import for_each, grouped, is_nest, leaves, packed_like
 from fedtf.ops.randomness import Purpose, Seed
-from fedtf.ops.shapes import dimensions, shaped_like, trimmed
-from fedtf.ops.tensors import as_tensor, checked
+from fedtf.ops.shapes import check_has_rank, dimensions, shaped_like, trimmed
+from fedtf.ops.tensors import as_tensor, checked, is_plain
 from fedtf.ops.variants import has_earned
 from fedtf.quantize.fixed_point import INVALID, Quantizer, integers
 
@@ -81,6 +81,8 @@ class Field(Quantizer):
         Of a dict, each tensor is summed by itself.
         """
         if isinstance(v, Mapping):
+            if any(map(is_plain, tf.nest.flatten(v))):
+                raise FedtfError("sum takes a dict of tensors or arrays, not of Python's numbers.")
             sums = [None if x is None else self.sum(x, axis, keepdims) for x in leaves(v)]
             return packed_like(v, sums)
         constants = (self, None if axis is None else tuple(np.ravel(axis).tolist()), keepdims)
@@ -100,6 +102,7 @@ class Field(Quantizer):
     ) -> tf.Tensor:
         """Like `tf.matmul`. It multiplies exact float64 limbs, so a GPU can run it."""
         a, b = integers(as_tensor(a)), integers(as_tensor(b))
+        check_has_rank("matmul", a, b)
         if min(a.shape.rank, b.shape.rank) < 2:
             raise FedtfError(f"matmul takes matrices, not the shapes {a.shape} and {b.shape}.")
         lengths = a.shape[-2 if transpose_a else -1], b.shape[-1 if transpose_b else -2]

@@ -7,7 +7,7 @@ import tensorflow as tf
 from fedtf.errors import FedtfError, unknown
 from fedtf.ops.calls import is_under_xla
 from fedtf.ops.nests import for_each, grouped, packed_like
-from fedtf.ops.shapes import by_device, dimensions
+from fedtf.ops.shapes import by_device, check_has_rank, dimensions
 from fedtf.ops.tensors import as_tensor, checked, widened
 from fedtf.topology.graphs import Matrix
 
@@ -26,7 +26,7 @@ def mixing_matrix(adjacency: Any, weights: str = "metropolis") -> Matrix:
     matrix = _square(adjacency)
     cells, values, shape = _cells(matrix)
     (node, other), n = tf.unstack(cells, 2, 1), shape[0]
-    is_edge = (tf.cast(values, tf.float32) != 0) & (node != other)
+    is_edge = (tf.cast(values, tf.float64) != 0) & (node != other)
     ones = tf.cast(is_edge, tf.float64)
     sizes = 1 + tf.math.unsorted_segment_sum(ones, node, n)
     shares = ones / tf.gather(sizes, node)
@@ -87,6 +87,7 @@ def gossip(w: Any, stacked: Any) -> Any:
     """One round of averaging, w·x, of a tensor or nest whose first axis is the nodes."""
     w, groups = _square(w), grouped(stacked)
     for (x,) in filter(None, groups):
+        check_has_rank("gossip", x)
         if not x.dtype.is_floating or not x.shape[:1].is_compatible_with(w.shape[:1]):
             raise FedtfError(
                 f"gossip takes floats with a first axis of {w.shape[0]} nodes, not {x.dtype.name} "
@@ -112,20 +113,21 @@ def _sparse_product(
     if is_under_xla():  # Which has no sparse kernels.
         terms = weights[:, None] * tf.gather(rows, indices[:, 1])
         return tf.math.unsorted_segment_sum(terms, indices[:, 0], dimensions(rows)[0])
+    w = tf.sparse.reorder(tf.SparseTensor(indices, weights, shape))
+    return _by_csr(w.values, *map(tf.identity, (rows, w.indices, shape)))
 
-    @tf.custom_gradient  # TensorFlow's own fails if the tape is outside the graph.
-    def product(weights: tf.Tensor, rows: tf.Tensor) -> Any:
-        def gradients(above: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            ends = tf.gather(above, indices[:, 0]) * tf.gather(rows, indices[:, 1])
-            return tf.reduce_sum(ends, 1), _sparse_product(weights, above, indices[:, ::-1], shape)
 
-        w = tf.sparse.reorder(tf.SparseTensor(indices, weights, shape))
-        matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
-            indices=w.indices, values=w.values, dense_shape=shape
-        )
-        return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows), gradients
+@tf.custom_gradient  # TensorFlow's own fails if the tape is outside the graph.
+def _by_csr(weights: tf.Tensor, rows: tf.Tensor, indices: tf.Tensor, shape: tf.Tensor) -> Any:
+    def gradients(above: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
+        ends = tf.gather(above, indices[:, 0]) * tf.gather(rows, indices[:, 1])
+        w = tf.SparseTensor(indices, weights, shape)
+        return tf.reduce_sum(ends, 1), tf.sparse.sparse_dense_matmul(w, above, True), None, None
 
-    return product(weights, rows)
+    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=indices, values=weights, dense_shape=shape
+    )
+    return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows), gradients
 
 
 def _square(matrix: Any) -> Matrix:

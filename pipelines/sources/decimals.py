@@ -54,10 +54,10 @@ def dialects_of(samples: Sequence[Sample], given: str | None) -> list[Dialect]:
 
     @cache
     def of_others(separator: str) -> Dialect | None:
-        found = {_shown(separator, other.telling) for other in alike[separator] if other.telling}
-        if len({dialect.decimal for dialect in found}) > 1:
+        shown = [other.telling for other in alike[separator] if other.telling]
+        if len({_shown(separator, telling).decimal for telling in shown}) > 1:
             return Dialect(separator, ".", ".,")
-        return min(found, key=lambda dialect: dialect.doubted, default=None)
+        return _guessed(separator, shown[0]) if shown else None
 
     def of_file(sample: Sample) -> Dialect:
         if sample.separator == "," and not sample.may_mean_comma:
@@ -70,7 +70,7 @@ def dialects_of(samples: Sequence[Sample], given: str | None) -> list[Dialect]:
 
 
 def _guessed(separator: str, hints: set[str]) -> Dialect:
-    """Hints can show that a mark stands before decimals, but not that one follows thousands."""
+    """Other files or dropped columns can show a mark to be decimal, but make no thousands."""
     if hints and _shown(separator, hints).decimal == ",":
         return Dialect(separator, ",", ".")
     if separator == ";" and not hints:

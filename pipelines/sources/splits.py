@@ -1,10 +1,10 @@
 """Which split the name of a file or an array means."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from fedtf.errors import FedtfError
@@ -18,7 +18,10 @@ _HELD_OUT = "eval|evaluation|holdout|heldout"
 # The habits of LIBSVM and of UCI, as in `a9a.t` and `optdigits.tra`.
 _SHORT = {"train": "tr|tra|trn", "test": "t|tes|tst"}
 SPLIT_SUFFIXES = "|".join([*_WORDS.values(), _HELD_OUT, *_SHORT.values()])
+_TRAIN_VAL = f"(?i)(?<=train)[ ._-]({_WORDS['validation']})"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+type _Words = tuple[str, ...]
 
 
 def split_patterns(occurs: Callable[[str], bool]) -> dict[str, str]:
@@ -40,17 +43,26 @@ def splits_of_files(paths: Sequence[str], tests: Sequence[str] = ()) -> list[str
     patterns = split_patterns(lambda p: bool(tests) or any(_means(w, p) for ws in own for w in ws))
     meant = [_meanings(words, patterns) for words in own]
     usual = {side for found in meant if len(found) == 1 for side in found[0].sides}
+    rivals: dict[tuple[_Words, _Words], set[str]] = defaultdict(set)
+    for meaning in chain.from_iterable(meant):
+        rivals[meaning.sides].add(meaning.split)
     twinned = _with_twins(paths, tests)
 
     def split_of(path: str, found: list[_Meaning]) -> str | None:
-        """In `Val-de-Marne/train.csv`, it is the word that stands where other paths have theirs."""
+        """Of several words, as in `Val-de-Marne/train.csv`, each clue keeps the likelier."""
         if path in twinned:
             return "train"
-        if len({meaning.split for meaning in found}) < 2:
-            return found[0].split if found else None
-        for meaning in (meaning for meaning in found if usual & meaning.sides):
-            return meaning.split
-        raise FedtfError(f"{path} is named for more than one split. Rename it.")
+        clues: tuple[Callable[[_Meaning], object], ...] = (
+            lambda m: len(rivals[m.sides]) > 1,  # Another path differs only in this word.
+            lambda m: m.split == "train" and re.search(_TRAIN_VAL, path),
+            lambda m: usual.intersection(m.sides),  # Other paths have their only word there.
+            lambda m: re.search(rf"(?i)(^|/){m.word}($|[/.])", path),
+        )
+        for clue in clues if len(found) > 1 else ():
+            found = list(filter(clue, found)) or found
+        if len({meaning.split for meaning in found}) > 1:
+            raise FedtfError(f"{path} is named for more than one split. Rename it.")
+        return found[0].split if found else None
 
     return list(map(split_of, paths, meant))
 
@@ -74,19 +86,18 @@ def shared_steps(paths: list[tuple[str, ...]]) -> int:
 
 class _Meaning(NamedTuple):
     split: str
-    sides: set[tuple[str, ...]]  # the words that it comes after, and those that it comes before
+    word: str
+    sides: tuple[_Words, _Words]  # the words that it comes after, and those that it comes before
 
 
 def _meanings(words: list[str], patterns: dict[str, str]) -> list[_Meaning]:
-    """`train_val` is for training, and `eval/test` for the test."""
-    plain = [next((s for s, p in _WORDS.items() if _means(word, p)), None) for word in words]
-    if "test" in plain:
-        patterns = _WORDS
+    if any(_means(word, _WORDS["test"]) for word in words):
+        patterns = _WORDS  # `holdout_test` and `eval/test` are no validation.
     return [
-        _Meaning(split, {("after", *words[:at]), ("before", *words[at + 1 :])})
+        _Meaning(split, word, (("after", *words[:at]), ("before", *words[at + 1 :])))
         for at, word in enumerate(words)
         for split, pattern in patterns.items()
-        if _means(word, pattern) and plain[: at + 1][-2:] != ["train", "validation"]
+        if _means(word, pattern)
     ]
 
 
@@ -103,7 +114,7 @@ def splits_of_names(names: Sequence[str]) -> dict[str, str]:
 def without_words_for(splits: Iterable[str], name: str) -> str:
     """`oslo` for `oslo_train` or `TestOslo`."""
     words = "|".join(_WORDS[s] if s == "train" else f"{_WORDS[s]}|{_HELD_OUT}" for s in splits)
-    spelt_out = re.sub(rf"(?i)(?<=train)[ ._-]({_WORDS['validation']})$", "", _spelt_out(name))
+    spelt_out = re.sub(f"{_TRAIN_VAL}$", "", _spelt_out(name))
     marked = _WORD.sub(lambda w: "\0" if _means(w[0].lower(), words) else w[0], spelt_out)
     return re.sub(r"[ ._-]*(\0[ ._-]*)+", "_", marked).strip("_") if "\0" in marked else name
 

@@ -16,7 +16,7 @@ from fedtf.pipelines.sources.dialect import BadQuotes, Dialect
 from fedtf.pipelines.sources.numbers import as_floats, decimal_marks
 from fedtf.pipelines.sources.text import Chunk, files_of
 from fedtf.pipelines.sources.tidying import empty_row, has_sound_quotes, tidied
-from fedtf.pipelines.sources.totals import ends_in_total
+from fedtf.pipelines.sources.totals import row_of_totals
 from fedtf.pipelines.spellings import folded
 from fedtf.records.dataset import offsets
 from fedtf.records.missing import MISSING_NUMBER, MISSING_TEXT
@@ -99,11 +99,10 @@ class Table:
         numbers = [at for at in range(values.shape[1]) if at not in categories]
         labelled = ~gaps(label)
         for chunk, (start, stop) in zip(chunks, pairwise(starts)):
-            # Footnotes may follow, as rows with no label.
-            for end in start + 1 + np.flatnonzero(labelled[start:stop])[-1:]:
-                own = chain((values[start:end, at] for at in numbers), [label[start:end]])
-                if ends_in_total(chunk.content, self.dialect, stop - end, own):
-                    raise FedtfError(f"{place(end - 1)} sums up the rows above it. Remove it.")
+            own = chain((values[start:stop, at] for at in numbers), [label[start:stop]])
+            row = row_of_totals(chunk.content, self.dialect, labelled[start:stop], own)
+            if row is not None:
+                raise FedtfError(f"{place(start + row)} sums up the rows above it. Remove it.")
         large = {} if self.may_round else self._large_integers(chunks, values, place)
         return iter([Block(values, label, place, keys, categories, large, files=files)])
 

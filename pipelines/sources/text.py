@@ -138,7 +138,8 @@ class TextFile:
 
     def _chunk(self, content: bytes, lines_before: Callable[[], int]) -> Chunk:
         is_open = self.starts_in_ascii and not content.isascii()
-        if is_open and (found := _decoded(content)) and found.encoding != "utf_8":
+        # One cut character among sound ones is no reason to garble those.
+        if is_open and content.decode(errors="ignore").isascii() and (found := _decoded(content)):
             content = str(found).encode()
         return Chunk(content, self.file, lines_before)
 

@@ -1,8 +1,8 @@
-"""Tells a spreadsheet's last row of totals or averages from a row of data."""
+"""Tells a spreadsheet's closing row of totals or averages from a row of data."""
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -13,24 +13,40 @@ _SUM = "(grand |sub-?)?total[es]?|totaal|sum|summe|somme|gesamt(ergebnis)?|ÂêàËÆ
 _EDGE = r'[,;|\t"]'
 # pandas calls both kinds "All".
 _WORD = rf"(?P<sum>{_SUM})|(?P<mean>average|avg|mean)|^(?-i:All)"
-_CELL = re.compile(rf"(?i)(?:^|{_EDGE}) *({_WORD}):? *($|{_EDGE}| [-0-9])")
+_CELL_END = rf":? *(?=\r?$|{_EDGE}| [-0-9])"
+_CELL = re.compile(rf"(?i)(?:^|{_EDGE}) *({_WORD}){_CELL_END}")
+_LAST_ROWS = 4
 _TAIL_BYTES, _LAST_LINES = 2**18, 2000  # A spreadsheet may end in many empty rows.
 
 
-def ends_in_total(content: bytes, dialect: Dialect, notes: int, columns: Iterable[Column]) -> bool:
-    """The last row but `notes` has a word for it that no other has, and a number that fits."""
-    last = next(islice(_rows_upwards(content[-_TAIL_BYTES:], dialect), notes, None), "")
-    word = _CELL.search(last)
-    if not word or content.count(word[1].encode()) > last.count(word[1]):
+def row_of_totals(
+    content: bytes, dialect: Dialect, labelled: np.ndarray, columns: Iterable[Column]
+) -> int | None:
+    """One of the last rows that has a word for it that no other has, and a number that fits.
+
+    Other statistics may follow it, and footnotes, which are rows with no label.
+    """
+    last = np.flatnonzero(labelled)[-_LAST_ROWS:].tolist()
+    lines = _rows_upwards(content[-_TAIL_BYTES:], dialect)
+    for row, line in zip(range(len(labelled) - 1, min(last, default=len(labelled)) - 1, -1), lines):
+        if row in last and (word := _CELL.search(line)) and _is_alone(word[1], content, line):
+            columns = [column for column in columns if not isinstance(column, Coded)]
+            if any(_fits(word, column[row], column[:row]) for column in columns):
+                return row
+    return None
+
+
+def _is_alone(word: str, content: bytes, line: str) -> bool:
+    cell = re.compile(rf"(?m)(?:^|{_EDGE}) *{re.escape(word)}{_CELL_END}".encode())
+    return len(cell.findall(content)) <= len(cell.findall(line.encode()))
+
+
+def _fits(word: re.Match[str], own: float, above: Any) -> bool:
+    above = above[np.isfinite(above)]
+    if len(above) < 2 or own in above:
         return False
-    numbers = (column for column in columns if not isinstance(column, Coded))
-    ends = ((column[-1], column[:-1][np.isfinite(column[:-1])]) for column in numbers)
-    return any(
-        (not word["mean"] and _may_be_sum(own, above))
-        or (not word["sum"] and _may_be_mean(own, above))
-        for own, above in ends
-        if len(above) > 1 and own not in above
-    )
+    is_sum = not word["mean"] and _may_be_sum(own, above)
+    return is_sum or (not word["sum"] and _may_be_mean(own, above))
 
 
 def _rows_upwards(tail: bytes, dialect: Dialect) -> Iterator[str]:

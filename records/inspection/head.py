@@ -5,6 +5,7 @@ import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -90,8 +91,10 @@ class Record:
 
     @property
     def caption(self) -> str:
-        labels = [v for name, v in self._parts()[0].items() if "label" in name or "class" in name]
-        return (_listed(labels[0][:3]) + "\n" if labels else "") + self.place.rpartition(", ")[2]
+        features = self._parts()[0]
+        labels = [v for name, v in features.items() if "label" in name or "class" in name]
+        shown = _listed(features.get("label", labels[0])[:3]) + "\n" if labels else ""
+        return shown + self.place.rpartition(", ")[2]
 
     def as_json(self) -> dict[str, Any]:
         features, lists = self._parts()
@@ -112,14 +115,15 @@ class Record:
     def image(self) -> np.ndarray | None:
         from PIL import Image
 
-        strings = (
-            v for values in self._parts()[0].values() for v in values if isinstance(v, bytes)
-        )
+        features, lists = self._parts()
+        steps = chain(features.values(), *(lists or {}).values())
+        strings = (v for values in steps for v in values if isinstance(v, bytes))
         for content in filter(image_format, strings):
             try:
                 with Image.open(io.BytesIO(content), formats=["PNG", "JPEG"]) as picture:
-                    picture.thumbnail((256, 256))
-                    return np.asarray(picture.convert("RGB"))
+                    shown = _in_8_bits(picture)
+                    shown.thumbnail((256, 256))
+                    return np.asarray(shown.convert("RGB"))
             except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
                 raise FedtfError(f"{self.place}: its image cannot be read ({error}).") from None
         return None
@@ -160,6 +164,16 @@ def file_records(files: list[RecordFile]) -> Iterator[Record]:
     for file in files:
         for number, payload in enumerate(file):
             yield Record(f"{file.path.name}, record {number:,}", payload)
+
+
+def _in_8_bits(picture: Any) -> Any:
+    """A scan's 16 bits are stretched over its own range, where Pillow would clip them to white."""
+    from PIL import Image
+
+    if not picture.mode.startswith("I"):
+        return picture
+    values = np.asarray(picture, np.float32)
+    return Image.fromarray(((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8))
 
 
 def _values(feature: Any) -> list[Any]:

@@ -32,6 +32,10 @@ def spec(report: dict[str, Any]) -> str:
             line += f"  # tf.io.decode_raw(..., tf.{feature['dtype']}), shape {feature['shape']}"
         (lists if "list" in feature else plain).append(line)
     packing = [kind.upper() for kind in report.get("compression", ()) if kind != "none"]
+    if len(kinds := report.get("compression", ())) > 1:
+        notes.append(
+            f"# The files' compression differs ({', '.join(kinds)}). Read each kind apart."
+        )
     reading = "tf.data.TFRecordDataset(files" + "".join(f", {kind!r}" for kind in packing[:1]) + ")"
     lines = ["import tensorflow as tf", "", "spec = {", *plain, "}"]
     use = "parse_single_example(record, spec)"

@@ -11,8 +11,8 @@ from fedtf.records.manifest import is_ours
 from fedtf.records.schema import SPLITS
 from fedtf.records.stream import RecordFile
 
-# Spark's markers, indexes, notes, and the pictures that records are made from.
-_OTHER_FILES = r"^_|\.(json|txt|md|pbtxt|csv|idx|index|crc|png|jpe?g|xml)$"
+# Spark's markers, indexes, checksums, notes, and the pictures that records are made from.
+_OTHER_FILES = r"^_|\.(json|txt|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml)$"
 _RECORD_FILES = r"tfrec|\.tfr\b|\.record|\d-of-\d|^part-"
 
 

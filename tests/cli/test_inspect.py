@@ -1,5 +1,6 @@
 import base64
 import gzip
+import io
 import json
 import shutil
 import struct
@@ -19,6 +20,7 @@ import fedtf
 from fedtf import FedtfError
 from fedtf.records import example, framing
 from fedtf.records.inspection.features import Survey
+from fedtf.records.inspection.head import Record
 from fedtf.records.stream import RecordFile
 from support import images, python, write_dataset
 
@@ -281,6 +283,18 @@ def test_a_contact_sheet_shows_the_images(dataset, tmp_path, cli):
     assert cli("head", dataset, "-n", 7, "--images", tmp_path / "s.png").out.endswith("7 images\n")
     colours = {colour[:3] for _, colour in Image.open(tmp_path / "s.png").getcolors(10**6)}
     assert tuple(images(40)[0][6, 3, 3]) in colours
+
+
+def test_a_sequence_s_frame_of_16_bits_is_shown_with_its_own_label():
+    Image.fromarray(np.uint16([[300, 2190, 4080]])).save(png := io.BytesIO(), "PNG")
+    record = tf.train.SequenceExample()
+    record.feature_lists.feature_list["frames"].feature.add().bytes_list.value.append(
+        png.getvalue()
+    )
+    for name, label in (("coarse_label", 12), ("label", 66)):
+        record.context.feature[name].int64_list.value.append(label)
+    shown = Record("f, record 0", record.SerializeToString())
+    assert (shown.image()[0, :, 0].tolist(), shown.caption) == ([0, 127, 255], "66\nrecord 0")
 
 
 @pytest.mark.parametrize(

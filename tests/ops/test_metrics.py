@@ -28,6 +28,12 @@ def test_a_graph_need_not_know_the_number_of_columns(outputs, labels):
         graph(tf.constant(outputs), tf.constant(labels[:1]))
 
 
+def test_a_mask_may_be_a_column_of_unknown_width():
+    specs = [tf.TensorSpec([None] * rank) for rank in (2, 1, 2)]
+    graph = tf.function(lambda x, y, mask: count_correct(x, y, mask=mask), input_signature=specs)
+    assert graph([[0.9], [0.8]], [1, 1], [[1], [0]]) == 1
+
+
 def test_logits_take_a_threshold():
     assert count_correct([0.2, -0.2], [1, 0], threshold=0) == 2
 

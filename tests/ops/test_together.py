@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from fedtf import FedtfError, Field
-from fedtf.compress import QSGD, ErrorFeedback, RandomK, TopK
+from fedtf import FedtfError, Field, count_correct, topology
+from fedtf.compress import QSGD, ErrorFeedback, RandomK, Sign, TopK
 
 FIELD, ONE, TWO = Field(), tf.constant([1, 1], tf.int64), tf.constant([2, 2], tf.int64)
 
@@ -55,6 +55,22 @@ def test_a_dict_that_is_stacked_by_device_is_summed_tensor_by_tensor():
     )
     with pytest.raises(FedtfError, match="pass a dict"):
         FIELD.sum(layers, axis=0)
+    with pytest.raises(FedtfError, match="not of Python's numbers"):
+        FIELD.sum({"a": [1, 2]})
+
+
+@pytest.mark.parametrize("c", [TopK(k=2), RandomK(k=2, axis=0), QSGD(), Sign()], ids=str)
+def test_a_batch_of_messages_is_not_restored_as_one(c):
+    messages = tf.data.Dataset.from_tensor_slices(tf.ones([4, 6])).map(lambda x: c.compress(x, 1))
+    with pytest.raises(FedtfError, match="batch of messages"):
+        c.decompress(next(iter(messages.batch(4))))
+
+
+@pytest.mark.parametrize("operation", [FIELD.matmul, count_correct, topology.gossip])
+def test_an_unknown_rank_is_named(operation):
+    dtype = tf.int64 if operation == FIELD.matmul else tf.float32
+    with pytest.raises(FedtfError, match="ensure_shape"):
+        tf.function(lambda x: operation(x, x)).get_concrete_function(tf.TensorSpec(None, dtype))
 
 
 def test_summands_may_be_a_tensor():

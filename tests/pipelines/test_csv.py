@@ -104,6 +104,12 @@ def test_the_first_accent_may_come_late(convert, file, encoding, pack):
     assert found.schema.class_names == ("Bern", "Zürich €")
 
 
+def test_a_late_cut_character_garbles_no_other(convert, file):
+    text = b"x,note,label\n" + b"1,,Bern\n" * 40_000 + b"2,caf\xc3,Z\xc3\xbcrich\n"
+    found = stored(convert("csv", source=file("t.csv", text), drop="note"))
+    assert found.schema.class_names == ("Bern", "Zürich")
+
+
 def test_nearly_equal_names_are_matched_unless_two_are(convert, file):
     source = file("a.csv", "g.1,g.2,label\n1,2,0\n")
     out = convert("csv", source=source, test_source=file("b.csv", "G-2,G-1,label\n4,3,0\n"))
@@ -483,6 +489,8 @@ def test_na_in_text_is_missing_or_a_name_only_once_the_user_says(convert, file, 
         "Total,7,2",
         'Total,7,2\n"","",""\nSource: NHS,,\n',
         "All,7,2",
+        "Total hip,3,0\nTotal,10,2\nTotal includes all,,",
+        "Mean,2.33,0.67\nSD,1.5,0.5",
         "All,2.33,0.67",
         '"TOTAL:",7,2\n,,\n',
         "Summe,7,2",

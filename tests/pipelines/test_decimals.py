@@ -71,6 +71,12 @@ def test_a_file_that_does_not_tell_follows_the_others_if_they_agree(convert, fil
     assert found.x.tolist() == [[0.9], [4.9], [0.5]]
 
 
+def test_another_file_s_decimal_commas_make_no_thousands(convert, file):
+    file("berlin.csv", "x;label\n0,950;0\n")
+    with pytest.raises(FedtfError, match=DOUBT):
+        convert("csv", source=file("zurich.csv", "x;label\n4.059;0\n").parent)
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -89,6 +89,22 @@ def test_a_plain_word_for_a_split_outweighs_eval_and_holdout(others):
     assert splits_of_files(["train.csv", *others.split()]) == ["train", "validation", "test"]
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "Paris/train.csv:train Val-de-Marne/train.csv:train test.csv:test",
+        "75/train.csv:train 75/test.csv:test Val-Oise/train.csv:train Val-Oise/test.csv:test",
+        "train_val/train.csv:train train_val/val.csv:validation test.csv:test",
+        "train/train.csv:train train/dev.csv:validation test.csv:test",
+        "train.csv:train test/val.csv:validation test/test.csv:test",
+        "train_val.csv:train final_test.csv:test",
+    ],
+)
+def test_of_two_words_the_one_that_tells_the_files_apart_counts(layout):
+    paths, splits = zip(*(entry.split(":") for entry in layout.split()))
+    assert splits_of_files(paths) == list(splits)
+
+
 def test_train_val_is_no_part_of_a_client_s_name(convert, folder):
     source = folder("oslo_train_val.csv oslo_test.csv rome_train_val.csv rome_test.csv")
     assert fedtf.load(convert("csv", source=source, partition="per_file")).client_names == [
