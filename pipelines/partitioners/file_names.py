@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from itertools import chain
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.sources.files import PACKED
-from fedtf.pipelines.sources.splits import shared_steps, without_words_for
+from fedtf.pipelines.sources.splits import WORD, shared_steps, without_words_for
 from fedtf.pipelines.spellings import folded
 from fedtf.records.schema import SPLITS
 
@@ -20,14 +21,14 @@ def clients_of(splits: Mapping[str, str]) -> dict[str, str]:
     for path, split in splits.items():
         by_split[split][path] = _bare(_steps(path), [split]) if is_split else _steps(path)
     names = _below_shared_folders(by_split.pop("train", {}))
-    training = {_folded(_bare(name, SPLITS)): name for name in names.values()}
-    training |= {_folded(name): name for name in names.values()}
+    # A word for a split may also be part of a name, as in Val-de-Marne.
+    spared = set(WORD.findall(" ".join(chain.from_iterable(names.values()))))
+    exact = {_folded(name): name for name in names.values()}
+    loose = {_folded(_bare(name, SPLITS)): name for name in names.values()}
     for split, files in by_split.items():
         for path, own in _below_shared_folders(files).items():
-            # A word for a split may also be part of a name, as in Val-de-Marne.
-            forms = _steps(path), files[path], _bare(files[path], SPLITS)
-            endings = (_folded(form[start:]) for form in forms for start in range(len(form)))
-            known = next((training[ending] for ending in endings if ending in training), None)
+            known = _by_ending(_bare(_steps(path), SPLITS, spared), exact)
+            known = known or _by_ending(_bare(_steps(path), SPLITS), loose)
             if not known and len(files) == 1:
                 raise FedtfError(
                     f"{path} is named for none of the training files' clients. Give each client a "
@@ -44,8 +45,14 @@ def _steps(path: str) -> Steps:
     return tuple(filter(None, stem.split("/"))) or ("data",)
 
 
-def _bare(steps: Steps, splits: Sequence[str]) -> Steps:
-    return tuple(filter(None, (without_words_for(splits, step) for step in steps))) or ("data",)
+def _bare(steps: Steps, splits: Sequence[str], spared: Container[str] = ()) -> Steps:
+    bare = (without_words_for(splits, step, spared) for step in steps)
+    return tuple(filter(None, bare)) or ("data",)
+
+
+def _by_ending(steps: Steps, names: Mapping[Steps, Steps]) -> Steps | None:
+    endings = (_folded(steps[start:]) for start in range(len(steps)))
+    return next((names[ending] for ending in endings if ending in names), None)
 
 
 def _below_shared_folders(files: Mapping[str, Steps]) -> dict[str, Steps]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import reduce
 from itertools import chain, takewhile
 from typing import NamedTuple
@@ -18,8 +18,8 @@ _HELD_OUT = "eval|evaluation|holdout|heldout"
 # The habits of LIBSVM and of UCI, as in `a9a.t` and `optdigits.tra`.
 _SHORT = {"train": "tr|tra|trn", "test": "t|tes|tst"}
 SPLIT_SUFFIXES = "|".join([*_WORDS.values(), _HELD_OUT, *_SHORT.values()])
-_TRAIN_VAL = f"(?i)(?<=train)[ ._-]({_WORDS['validation']})"
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_TRAIN_VAL = f"(?i)train[ ._-]({_WORDS['validation']})"
+WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 type _Words = tuple[str, ...]
 
@@ -52,9 +52,12 @@ def splits_of_files(paths: Sequence[str], tests: Sequence[str] = ()) -> list[str
         """Of several words, as in `Val-de-Marne/train.csv`, each clue keeps the likelier."""
         if path in twinned:
             return "train"
+        has_test = any(_means(meaning.word, _WORDS["test"]) for meaning in found)
         clues: tuple[Callable[[_Meaning], object], ...] = (
             lambda m: len(rivals[m.sides]) > 1,  # Another path differs only in this word.
             lambda m: m.split == "train" and re.search(_TRAIN_VAL, path),
+            lambda m: sum(other.split == m.split for other in found) > 1,  # It is named twice.
+            lambda m: not (has_test and _means(m.word, _HELD_OUT)),  # As in `holdout_test`.
             lambda m: usual.intersection(m.sides),  # Other paths have their only word there.
             lambda m: re.search(rf"(?i)(^|/){m.word}($|[/.])", path),
         )
@@ -91,8 +94,6 @@ class _Meaning(NamedTuple):
 
 
 def _meanings(words: list[str], patterns: dict[str, str]) -> list[_Meaning]:
-    if any(_means(word, _WORDS["test"]) for word in words):
-        patterns = _WORDS  # `holdout_test` and `eval/test` are no validation.
     return [
         _Meaning(split, word, (("after", *words[:at]), ("before", *words[at + 1 :])))
         for at, word in enumerate(words)
@@ -111,11 +112,13 @@ def splits_of_names(names: Sequence[str]) -> dict[str, str]:
     return {found[0]: split for split, found in meant.items() if len(found) == 1}
 
 
-def without_words_for(splits: Iterable[str], name: str) -> str:
+def without_words_for(splits: Iterable[str], name: str, spared: Container[str] = ()) -> str:
     """`oslo` for `oslo_train` or `TestOslo`."""
     words = "|".join(_WORDS[s] if s == "train" else f"{_WORDS[s]}|{_HELD_OUT}" for s in splits)
-    spelt_out = re.sub(f"{_TRAIN_VAL}$", "", _spelt_out(name))
-    marked = _WORD.sub(lambda w: "\0" if _means(w[0].lower(), words) else w[0], spelt_out)
+    spelt_out = re.sub(r"(?i)(?<=train)[ ._-]val(id(ation)?)?$", "", _spelt_out(name))
+    marked = WORD.sub(
+        lambda w: "\0" if _means(w[0].lower(), words) and w[0] not in spared else w[0], spelt_out
+    )
     return re.sub(r"[ ._-]*(\0[ ._-]*)+", "_", marked).strip("_") if "\0" in marked else name
 
 
@@ -124,7 +127,7 @@ def _means(word: str, pattern: str) -> bool:
 
 
 def _words(path: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(_spelt_out(path))]
+    return [word.lower() for word in WORD.findall(_spelt_out(path))]
 
 
 def _spelt_out(path: str) -> str:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import fedtf
 from fedtf import FedtfError
+from fedtf.pipelines.partitioners.file_names import clients_of
 from fedtf.pipelines.sources.splits import splits_of_files
 from support import stored
 
@@ -111,6 +112,21 @@ def test_train_val_is_no_part_of_a_client_s_name(convert, folder):
         "oslo",
         "rome",
     ]
+
+
+@given(
+    st.sampled_from(["{site}/{split}.csv", "{split}/{site}/part-0.csv", "{split}_{site}.csv.gz"]),
+    st.sets(st.sampled_from(["Anna", "Dev", "TestValley", "Val-de-Marne", "75"]), min_size=1),
+    st.sampled_from([("train", "val", "test"), ("training", "eval", "test")]),
+)
+def test_each_site_s_files_go_to_their_splits_and_to_one_client(form, sites, words):
+    files = {
+        form.format(site=site, split=word): (site, split)
+        for site in sorted({"Oslo", *sites})
+        for word, split in zip(words, ("train", "validation", "test"))
+    }
+    splits = dict(zip(files, splits_of_files(list(files))))
+    assert {path: (client, splits[path]) for path, client in clients_of(splits).items()} == files
 
 
 def test_a_path_that_may_mean_either_of_two_splits_is_refused(convert, folder):
