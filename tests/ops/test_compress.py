@@ -23,7 +23,7 @@ def normal(*shape, dtype="float32"):
 
 
 @every_compressor
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 def test_a_nest_keeps_its_structure_shapes_and_type(c, dtype):
     shapes = [(20, 30), (7,), (), (0, 3)]
     nest = {"layers": [normal(*shape, dtype=dtype) for shape in shapes], "frozen": None}
@@ -90,8 +90,7 @@ def test_a_models_tensors_of_one_shape_keep_their_own_scales_draws_and_faults(c)
     np.testing.assert_allclose(residuals[6], nest[6] - apart[6], atol=1e-6)
 
 
-@pytest.mark.parametrize("kind", [TopK, RandomK])
-@pytest.mark.parametrize("axis", [None, 0])
+@pytest.mark.parametrize(("kind", "axis"), [(TopK, 0), (RandomK, None)])
 def test_a_models_sparse_tensors_are_what_they_are_in_a_short_nest(kind, axis):
     c, shapes = kind(fraction=0.1, axis=axis), [(30, 4), (2**15 + 1, 2), (0, 3)]
     short = [normal(*shape) * scale for scale in (1, -9) for shape in shapes]

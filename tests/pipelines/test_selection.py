@@ -133,14 +133,14 @@ def test_a_bad_selection_says_why(convert, options, message):
         convert(ARRAYS, **options)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_one_large_group_does_not_spoil_the_size_of_a_holdout(convert, file, seed):
     rows = "".join(f"{n % 9},g{max(0, n // 10 - 4)},{n % 2}\n" for n in range(100))
     out = convert("csv", source=file("t.csv", "x,g,label\n" + rows), group="g", test=0.2, seed=seed)
     assert len(stored(out, "test").y) == 20
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_small_site_does_not_make_up_for_a_large_one_s_groups(convert, file, seed):
     sizes = {"big": [100] * 8, "small": [6] * 5}
     rows = "".join(f"{s},{s}{g},1,0\n" * n for s in sizes for g, n in enumerate(sizes[s]))

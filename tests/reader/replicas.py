@@ -54,9 +54,8 @@ def count(batches):
     return total
 
 
-cases = [
-    (name, by, "1GiB") for name in ("one", "uneven", "tiny", "apart") for by in ("rows", "clients")
-]
+names = ("tiny", "apart") if is_cluster else ("one", "uneven")
+cases = [(name, by, "1GiB") for name in names for by in ("rows", "clients")]
 report = {
     "finite": {
         f"{name} {by} {memory}": rows(

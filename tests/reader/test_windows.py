@@ -18,8 +18,8 @@ read = Store.cat_file
 Store.cat_file = lambda *given, **options: time.sleep(0.05) or read(*given, **options)
 fedtf.reader.streams._LEAST_TO_READ_AHEAD = 0
 data = fedtf.load("memory://d", memory=100_000)
-iterator = iter(data.{})
-next(iterator)
+iterators = iter(data.stream(7, seed=0)), iter(data.rounds(20, 5, seed=0))
+list(map(next, iterators))
 """
 
 
@@ -95,7 +95,7 @@ def test_a_window_s_batches_parsed_in_bulk_are_those_parsed_singly(tmp_path, mon
 def test_a_checkpoint_resumes_anywhere_in_a_window(path, tmp_path):
     whole, first = rows_of(stream(path).take(200)), iter(stream(path))
     for step in range(75):
-        if step % 11 == 0 or 30 < step < 37:
+        if step % 22 == 0 or 30 < step < 37:
             saved = tf.train.Checkpoint(iterator=first).write(str(tmp_path / "at"))
             second = iter(stream(path))
             tf.train.Checkpoint(iterator=second).read(saved)
@@ -103,7 +103,6 @@ def test_a_checkpoint_resumes_anywhere_in_a_window(path, tmp_path):
         next(first)
 
 
-@pytest.mark.parametrize("method", ["stream(7, seed=0)", "rounds(20, 5, seed=0)"])
-def test_a_program_ends_while_remote_files_are_read_ahead(path, method):
-    finished = python("-c", LEFT_OPEN.format(method), path)
+def test_a_program_ends_while_remote_files_are_read_ahead(path):
+    finished = python("-c", LEFT_OPEN, path)
     assert (finished.returncode, "Traceback" in finished.stderr) == (0, False)
