@@ -114,6 +114,7 @@ def _sparse_product(
         terms = weights[:, None] * tf.gather(rows, indices[:, 1])
         return tf.math.unsorted_segment_sum(terms, indices[:, 0], dimensions(rows)[0])
     w = tf.sparse.reorder(tf.SparseTensor(indices, weights, shape))
+    # In a loop or a branch, a gradient can use only tensors of that graph's own.
     return _by_csr(w.values, *map(tf.identity, (rows, w.indices, shape)))
 
 
