@@ -30,6 +30,11 @@ def check_switches(options: object, *names: str) -> None:
 def unknown(kind: str, name: object, choices: Iterable[object]) -> FedtfError:
     """The error for a misspelt name, which lists the right ones."""
     names = [str(choice) for choice in choices]
-    listed = ", ".join(names[:40]) + (f" and {len(names) - 40:,} more" if len(names) > 40 else "")
-    cure = f"Choose from: {listed}." if names else "There are none."
+    cure = f"Choose from: {first_of(names, 40)}." if names else "There are none."
     return FedtfError(f"Unknown {kind} {name!r}. {cure}")
+
+
+def first_of(names: list[str], most: int) -> str:
+    """For a message: at most so many names, and a count of the rest."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,14 +1,13 @@
 """One graph for every k, fraction or number of levels, for eager calls in which that changes."""
 
 from collections.abc import Callable, Hashable
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from fedtf.ops.calls import specs_of, traced
-from fedtf.ops.nests import Group
+from fedtf.ops.nests import Group, regrouped, tensors_of
 
 # For each tensor of a message, its `_layout`. For a tensor to compress, nothing.
 type Layouts = list[tuple[Hashable, ...]]
@@ -30,7 +29,7 @@ def for_any_value(
     seed: tf.Tensor | None,
 ) -> list[Any]:
     """`Compressor._applied`, as a graph to which the value is passed."""
-    tensors = [tensor for group in groups if group for tensor in group]
+    tensors = tensors_of(groups)
     specs = specs_of(tensors)
     if any(layouts):  # A payload's sizes follow the value.
         specs = tuple(((None,) * len(shape or ()), dtype) for shape, dtype in specs)
@@ -49,6 +48,6 @@ def _with_value(
     *tensors: tf.Tensor,
 ) -> list[Any]:
     given = iter(tensors)
-    groups = [tuple(islice(given, size)) or None for size in sizes]
+    groups = regrouped(given, sizes)
     compressor = stand_in._with(**{name: next(given)})
     return compressor._applied(step, layouts, groups, next(given, None), fusable=False)

@@ -76,6 +76,15 @@ def grouped(*nests: Any) -> list[Group]:
     return [None if group[0] is None else group for group in groups]
 
 
+def tensors_of(groups: list[Group]) -> list[tf.Tensor]:
+    return [tensor for group in groups if group for tensor in group]
+
+
+def regrouped(tensors: Iterator[tf.Tensor], sizes: Sequence[int]) -> list[Group]:
+    """Undoes `tensors_of`, and leaves in the iterator what follows the groups."""
+    return [tuple(islice(tensors, size)) or None for size in sizes]
+
+
 def for_each(
     function: Callable[..., Any],
     constants: list[tuple[Hashable, ...]],
@@ -102,7 +111,7 @@ def for_each(
 
 def _run(job: _Job, constants: Sequence[Any], groups: list[Group], seed: tf.Tensor | None) -> Any:
     """The results, and after them whether all are valid, if that is asked."""
-    tensors = [tensor for group in groups if group for tensor in group]
+    tensors = tensors_of(groups)
     if not tensors:
         return (groups,)
     calls = tuple([(given, len(group or ())) for given, group in zip(constants, groups)])
@@ -112,7 +121,7 @@ def _run(job: _Job, constants: Sequence[Any], groups: list[Group], seed: tf.Tens
 
 def _in_turn(job: _Job, calls: tuple[tuple[Any, int], ...], *tensors: tf.Tensor) -> Any:
     given = iter(tensors)
-    groups = [tuple(islice(given, size)) or None for _, size in calls]
+    groups = regrouped(given, [size for _, size in calls])
     constants, seed = [call[0] for call in calls], next(given, None)
     valid: list[tf.Tensor] = []
 

@@ -51,17 +51,13 @@ def mixing_matrix(adjacency: Any, weights: str = "metropolis") -> Matrix:
 
 def _cells(matrix: Matrix) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Indices and values, among which are all that are not 0, and the shape."""
-    if not isinstance(matrix, tf.SparseTensor):
-        if is_under_xla():  # It gives wrong results for sizes that depend on values.
-            shape = tf.shape(matrix, tf.int64)
-            places = tf.range(shape[0] * shape[1])
-            return (
-                tf.stack([places // shape[0], places % shape[0]], 1),
-                tf.reshape(matrix, [-1]),
-                shape,
-            )
-        matrix = tf.sparse.from_dense(matrix)
-    return matrix.indices, matrix.values, matrix.dense_shape
+    if isinstance(matrix, tf.SparseTensor):
+        return matrix.indices, matrix.values, matrix.dense_shape
+    if not is_under_xla():  # Which gives wrong results for sizes that depend on values.
+        return _cells(tf.sparse.from_dense(matrix))
+    shape = tf.shape(matrix, tf.int64)
+    places = tf.range(shape[0] * shape[1])
+    return tf.stack([places // shape[0], places % shape[0]], 1), tf.reshape(matrix, [-1]), shape
 
 
 def spectral_gap(w: Any) -> tf.Tensor:

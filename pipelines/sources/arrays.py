@@ -11,11 +11,7 @@ from fedtf.frames import column_names
 from fedtf.pipelines import limits
 from fedtf.pipelines.columns import column_of
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
-from fedtf.pipelines.sources.frames import (
-    check_exact,
-    check_label_is_apart,
-    shared_type,
-)
+from fedtf.pipelines.sources.frames import check_exact, check_label_is_apart, shared_type
 from fedtf.pipelines.sources.given import Given, Lent, Saved
 from fedtf.records.missing import PRINTED_NA
 from fedtf.records.schema import SPLITS
@@ -39,11 +35,11 @@ def from_python(arrays: Mapping[str, Any], request: Request) -> Source:
     give: Any = Lent if in_place else partial(Saved, files=request.files)
     parts, values = [], {}
     for split in (split for split in SPLITS if split in arrays):
-        names = f"x_{split}", f"y_{split}"
-        plain = list(map(_as_array, arrays[split], names))
-        x, y = map(give, names, plain)
+        names, (given_x, given_y) = (f"x_{split}", f"y_{split}"), arrays[split]
+        rows, labels = map(_as_array, (given_x, given_y), names)
+        x, y = map(give, names, (rows, labels))
         check_rows(x, [y])
-        check_label_is_apart(arrays[split][0], arrays[split][1], plain[0], plain[1].ravel())
+        check_label_is_apart(given_x, given_y, rows, labels.ravel())
         request.files.used += [x, y]
         step, values[split] = rows_per_block(x.row_bytes), x
         parts.append(Part(split, partial(_read, x, y, step), -(-x.rows // step)))

@@ -32,9 +32,10 @@ def check_label_is_apart(x: Any, y: Any, values: np.ndarray, labels: np.ndarray)
 
 def check_exact(frame: Any, values: np.ndarray) -> None:
     """A data frame's columns become one type, in which its identifiers could merge."""
+    names = column_names(frame)
     reach = np.maximum(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
     for at in np.flatnonzero(np.float64(reach) >= 2**53):
-        column, large = column_names(frame)[at], np.abs(values[:, at]) >= 2**53
+        column, large = names[at], np.abs(values[:, at]) >= 2**53
         given = np.asarray(frame[column])[large]
         if given.tolist() != values[large, at].tolist():
             raise FedtfError(

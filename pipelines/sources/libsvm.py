@@ -20,9 +20,9 @@ from fedtf.pipelines.sources.short_files import Text, parts_of
 from fedtf.pipelines.sources.text import Chunk, TextFile, files_of
 from fedtf.pipelines.sources.text_files import text_files
 
-# Put before each row's pairs, so that all rows can be parsed as one two-column table.
 _BESIDE_ROWS = "json|weight|query|group|position|init|conf"  # as LightGBM and XGBoost keep them
 _MOST_BARE_ROWS = 10  # A few rows may all be zeros.
+# Put before each row's pairs, so that all rows can be parsed as one two-column table.
 _ROW_MARK = b" -1:0 "
 _PAIR = re.compile(rb"(\d+):([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity))", re.I)
 

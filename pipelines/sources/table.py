@@ -249,11 +249,11 @@ def _trimmed(cell: str) -> str:
 
 def _no_number(place: str, text: str, column: str) -> FedtfError:
     marks = decimal_marks(text)
-    cause = "is not a number. Correct it or, for csv, name it in --categorical or --drop."
     if len(marks) == 2:
         cause = "may have a decimal mark or a thousands separator. Pass --decimal comma or point."
-    elif marks:
-        cause = cause.replace(".", " with this file's decimal mark, which --decimal sets.", 1)
+    else:
+        how = " with this file's decimal mark, which --decimal sets" if marks else ""
+        cause = f"is not a number{how}. Correct it or, for csv, name it in --categorical or --drop."
     return FedtfError(f"{place}: {text[:40]!r} in column {column!r} {cause}")
 
 

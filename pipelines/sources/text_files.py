@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fedtf.errors import FedtfError
+from fedtf.errors import FedtfError, first_of
 from fedtf.pipelines.sources.base import Request
 from fedtf.pipelines.sources.files import ARCHIVE, PACKED, Listing, SourceFile, matching
 from fedtf.pipelines.sources.splits import splits_of_files
@@ -51,10 +51,9 @@ def text_files(request: Request, suffixes: str) -> tuple[list[tuple[str, TextFil
 
 def _notes_on_unread(listed: Listing, read: Listing) -> list[str]:
     known = set(map(_unpacked_name, read))
-    others = (file for file in listed if _unpacked_name(file) not in known)
-    names = list(dict.fromkeys(file.basename for file in matching(list(others), f"^(?!{_PROSE})")))
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return [f"Did not read {', '.join(names[:_MOST_NAMED])}{more}."] if names else []
+    others = [file for file in listed if _unpacked_name(file) not in known]
+    names = list(dict.fromkeys(file.basename for file in matching(others, f"^(?!{_PROSE})")))
+    return [f"Did not read {first_of(names, _MOST_NAMED)}."] if names else []
 
 
 def _unpacked_name(file: SourceFile) -> str:
