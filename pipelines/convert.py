@@ -1,5 +1,6 @@
 """`fedtf.convert`: from a source to a dataset."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -53,7 +54,7 @@ def convert(
     decimal: str | None = None,
     letter_case: str | None = None,
     na: str | None = None,
-    beam_options: Sequence[str] = (),
+    beam_options: str | Sequence[str] = (),
 ) -> Summary:
     """Converts a source into per-client TFRecords at `out`, with a Beam job.
 
@@ -152,4 +153,6 @@ def _kind(dataset: str | Mapping[str, Any]) -> tuple[str, sources.Kind]:
 
 
 def _text(value: object) -> str | None:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return None if value is None else str(value)

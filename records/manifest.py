@@ -48,6 +48,16 @@ class Manifest:
     # The checksums of the files that hold no records, by name.
     side_files: dict[str, str]
 
+    @property
+    def na(self) -> str | None:
+        """The one option that new rows are read by too."""
+        return self.recipe.get("options", {}).get("na")
+
+    def file_names(self) -> set[str]:
+        """Of all the dataset's files."""
+        records = (file.name for split in self.splits.values() for file in split.files)
+        return {MANIFEST, *self.side_files, *records}
+
     def write(self, folder: Path) -> None:
         body = {"format": "fedtf", "format_version": FORMAT_VERSION, **vars(self)}
         sealed = json.dumps({**body, "checksum": _seal(body)}, default=vars, indent=1)
@@ -102,8 +112,7 @@ def _parse(body: dict[str, Any]) -> Manifest:
         for name, split in body["splits"].items()
     }
     manifest = Manifest(**fields)
-    names = [file.name for split in manifest.splits.values() for file in split.files]
-    if any("/" in name or "\\" in name for name in [*names, *manifest.side_files]):
+    if any("/" in name or "\\" in name for name in manifest.file_names()):
         raise TypeError("it names a file outside its folder")
     return manifest
 

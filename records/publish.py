@@ -1,5 +1,6 @@
 """Puts a dataset in place whole or not at all, whatever stops the job."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -13,11 +14,11 @@ from filelock import FileLock, Timeout
 
 from fedtf.errors import FedtfError
 from fedtf.records import storage
-from fedtf.records.manifest import MANIFEST, is_ours
+from fedtf.records.manifest import MANIFEST, Manifest, is_ours
 
-_OUR_FILES = re.compile(
+_OUR_KINDS_OF_FILE = re.compile(
     r"(manifest|features|dataset_info)\.json|\w+-(client_sizes|label_counts)\.npy"
-    r"|\w+-\w+\.tfrecord-\d+-of-\d+|\.DS_Store"
+    r"|\w+-\w+\.tfrecord-\d+-of-\d+"
 )
 
 
@@ -40,9 +41,11 @@ def building(out: storage.Location, overwrite: bool = False) -> Iterator[Build]:
 @contextmanager
 def _beside(shown: Path, overwrite: bool) -> Iterator[Build]:
     out = shown.resolve()
-    _check_replaceable(shown, overwrite)
+    _check_replaceable(out, overwrite)
+    _check_renameable(out)
     workspace = out.with_name(f".{out.name}.fedtf-build")
-    workspace.mkdir(parents=True, exist_ok=True)
+    for folder in (workspace, shown.parent):  # They differ after a link or "..".
+        folder.mkdir(parents=True, exist_ok=True)
     old = workspace / "old"
     lock = FileLock(workspace / "lock")
     try:
@@ -51,15 +54,17 @@ def _beside(shown: Path, overwrite: bool) -> Iterator[Build]:
         raise FedtfError(f"Another job is writing {shown}. Wait, or use another --out.") from None
     try:
         _clear(workspace, old, out)
-        _check_replaceable(shown, overwrite)
+        _check_replaceable(out, overwrite)
         # A new name, so that the workers of a killed job cannot write into this one.
         job = Path(tempfile.mkdtemp(dir=workspace))
         build = Build(job / "dataset", job / "scratch")
         for folder in build:
             folder.mkdir()
-        shutil.copymode(build.folder, job)  # A cluster's workers may be other users.
+        # A cluster's workers may be other users, and a private folder must stay so.
+        for folder in (build.folder, job):
+            _copy_access(out if out.exists() else build.scratch, folder)
         yield build
-        _check_replaceable(shown, overwrite)
+        _check_replaceable(out, overwrite)
         if out.exists():
             out.rename(old)
         build.folder.rename(out)
@@ -67,6 +72,12 @@ def _beside(shown: Path, overwrite: bool) -> Iterator[Build]:
         _clear(workspace, old, out)
         shutil.rmtree(workspace, ignore_errors=True)
         lock.release()
+
+
+def _copy_access(model: Path, folder: Path) -> None:
+    with suppress(PermissionError):  # Only a member of a group may give a folder to it.
+        shutil.chown(folder, group=model.stat().st_gid)
+    shutil.copymode(model, folder)
 
 
 def _clear(workspace: Path, old: Path, out: Path) -> None:
@@ -79,8 +90,25 @@ def _clear(workspace: Path, old: Path, out: Path) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def _check_renameable(out: Path) -> None:
+    if not out.exists():
+        return
+    hindrances = {
+        "it is the current folder": out.samefile("."),
+        "it is a mounted volume": out.is_mount(),
+        "it is read-only": not os.access(out, os.W_OK),
+        "the folder above it is read-only": not os.access(out.parent, os.W_OK),
+    }
+    for cause in filter(hindrances.get, hindrances):
+        raise FedtfError(
+            f"A dataset takes the place of {out} in one step, and cannot since {cause}. Choose "
+            "another --out, such as a new folder inside it."
+        )
+
+
 def _check_replaceable(out: Path, overwrite: bool) -> None:
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+    held = sorted(set(os.listdir(out)) - {".DS_Store"}) if out.is_dir() else []
+    if not out.exists() or (out.is_dir() and not held):
         return
     if not is_ours(out):
         raise FedtfError(
@@ -89,9 +117,15 @@ def _check_replaceable(out: Path, overwrite: bool) -> None:
         )
     if not overwrite:
         raise FedtfError(f"{out} already holds a dataset. Pass --overwrite to replace it.")
-    for file in sorted(out.iterdir()):
-        if not _OUR_FILES.fullmatch(file.name):
-            raise FedtfError(f"{file} is not part of the dataset and would be lost. Move it first.")
+    try:
+        ours = Manifest.read(out).file_names()
+    except FedtfError:  # Converting again is the remedy for a damaged dataset.
+        ours = set(filter(_OUR_KINDS_OF_FILE.fullmatch, held))
+    for name in held:
+        if name not in ours:
+            raise FedtfError(
+                f"{out / name} is not part of the dataset and would be lost. Move it first."
+            )
 
 
 @contextmanager

@@ -17,6 +17,8 @@ _THREADS = 16
 
 def as_path(location: Location) -> Path:
     """A local path, or a URL such as gs://bucket/name with the same methods."""
+    if not is_location(location):
+        raise FedtfError(f"A path is needed, not {location!r:.60}.")
     text = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
     if "://" not in text:
         return Path(text).expanduser()
@@ -30,7 +32,7 @@ def as_path(location: Location) -> Path:
         _ = path.fs
     except (ImportError, ValueError) as error:
         raise FedtfError(f"{text}: {error}. For gs://, install fedtf's gcp extra.") from None
-    return cast(Path, path)
+    return Path(path) if isinstance(path, os.PathLike) else cast(Path, path)  # As for file://.
 
 
 def is_location(value: object) -> bool:

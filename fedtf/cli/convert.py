@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "dataset",
         metavar="DATASET",
         help="mnist, fashion_mnist, cifar10, cifar100, svhn, adult, epsilon, digits, csv, libsvm, "
-        "npz or tfds:NAME",
+        "npz, fedtf or tfds:NAME",
     )
     add("--out", required=True, metavar="DIR", help="the folder to write")
     add("--source", metavar="PATH", help="a file, folder or quoted glob; without it, download")

@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
     from fedtf.records.inspection.target import open_targets
     from fedtf.records.inspection.verify import verify
 
-    verdict = verify(*open_targets(arguments.paths))
+    verdict = verify(open_targets(arguments.paths))
     for problem in verdict.problems:
         print(printable(problem))
     files = count_of(verdict.files, "file")

@@ -285,7 +285,7 @@ class Data:
             raise FedtfError("This parser normalises by client. Say whose rows: client=...")
         with streams.on_host():
             parsing, scaling = self._supply.parsing(members, training=False)
-        na = self._supply.stored.manifest.recipe.get("options", {}).get("na")
+        na = self._supply.stored.manifest.na
         # New rows need not be within the range of the stored ones.
         return Preprocessor(replace(parsing, may_overflow=True), scaling, na == "missing")
 

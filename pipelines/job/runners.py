@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import difflib
 import functools
+import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ import pyarrow
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from fedtf.errors import FedtfError
+from fedtf.errors import FedtfError, whole_number
 from fedtf.memory import keep_freed_blocks
 from fedtf.pipelines.job.graph import Job
 from fedtf.pipelines.job.isolation import own_logging
@@ -32,8 +33,8 @@ class _Options(PipelineOptions):
 
 
 class Runner:
-    def __init__(self, words: Sequence[str]) -> None:
-        self._words = list(words)
+    def __init__(self, words: str | Sequence[str]) -> None:
+        self._words = shlex.split(words) if isinstance(words, str) else list(words)
         chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         chooser.add_argument("--runner", default="DirectRunner")
         try:
@@ -43,7 +44,10 @@ class Runner:
         self._kind = self._name.lower().removesuffix("runner")
         self._runner = self._make_runner()
         self._given = _parse(self._words) if words else {}
-        self.is_dry_run = self._kind == "dataflow" and bool(self._given.get("dry_run"))
+        self.is_dry_run = bool(self._given.get("dry_run"))
+        if self.is_dry_run and self._kind != "dataflow":
+            raise FedtfError(f"Only Dataflow has --dry_run. {self._name} would write the dataset.")
+        whole_number("--direct_num_workers", self._given.get("direct_num_workers", 0), 0)
 
     @property
     def is_local(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fedtf.pipelines.sources import csv, libsvm, named, npz, tfds
+from fedtf.pipelines.sources import converted, csv, libsvm, named, npz, tfds
 from fedtf.pipelines.sources.base import Request, Source
 
 
@@ -25,6 +25,7 @@ SOURCES = {
     "csv": Kind(csv.csv, ("label", "task", "drop", "categorical", "decimal", "letter_case")),
     "libsvm": Kind(libsvm.libsvm, ("task",)),
     "npz": Kind(npz.npz, ("label", "task")),
+    "fedtf": Kind(converted.converted),
     "tfds:NAME": Kind(tfds.tfds, ("label", "task")),
 }
 

@@ -66,6 +66,7 @@ class Source:
     from_text: bool = False
     # What to do with a missing value, unless the user says.
     missing: str = "error"
+    task: str | None = None  # Likewise. With neither, the labels decide.
     # Text columns that the user has vouched for, and that may have mostly unique values.
     vouched: frozenset[int] = frozenset()
     is_label_vouched: bool = False

@@ -1,38 +1,47 @@
 """Any TensorFlow Datasets dataset whose supervised keys have fixed shapes."""
 
 import math
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import batched
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedtf.errors import FedtfError, unknown
-from fedtf.pipelines.columns import column_of, is_position
+from fedtf.pipelines.columns import Coded, column_of, is_position
 from fedtf.pipelines.sources import tfds_records
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
+from fedtf.pipelines.sources.converted import converted
 from fedtf.pipelines.sources.download import few_retries
 from fedtf.pipelines.sources.splits import splits_of_names
 from fedtf.quiet import import_quietly
 from fedtf.records import storage
+from fedtf.records.manifest import is_ours
 
 _MANY_ROWS = 1000
 _NO_LABEL = -1
 
 
 def tfds(request: Request) -> Source:
-    """`--source` is TFDS's data folder, or the folder of one prepared dataset."""
+    """`--source` is TFDS's data folder, or the folder of one dataset or of one version of it."""
     import tensorflow_datasets
 
     name, location = request.name.removeprefix("tfds:"), request.location
     if request.test_location:
         raise FedtfError("--test-source does not apply to TFDS's datasets. Use --test for a split.")
-    if location and (storage.as_path(location) / "dataset_info.json").exists():
-        return prepared(request, location)
+    folder = storage.as_path(location) if location else None
+    if folder and is_ours(folder) and not request.values.label:
+        return converted(request)  # TFDS's view of it lacks names, and a label's last digits.
+    if folder and (folder / "dataset_info.json").exists():
+        return prepared(request, str(folder))
+    if folder and _holds_versions(folder, name):
+        folder = folder.absolute().parent
     try:
         with few_retries():
-            builder = tensorflow_datasets.builder(name, data_dir=location)
+            builder = tensorflow_datasets.builder(name, data_dir=folder and str(folder))
             if not builder.is_prepared():
                 import_quietly("tensorflow")
                 builder.download_and_prepare()
@@ -42,6 +51,12 @@ def tfds(request: Request) -> Source:
             "Prepare it with `tfds build`, and pass TFDS's folder as --source."
         ) from None
     return prepared(request, str(builder.data_dir))
+
+
+def _holds_versions(folder: Path, name: str) -> bool:
+    own = re.split("[/:]", name)[0]
+    infos = folder.glob("**/dataset_info.json")
+    return folder.name == own and not (folder / own).exists() and any(infos)
 
 
 def prepared(request: Request, folder: str) -> Source:
@@ -80,6 +95,10 @@ def prepared(request: Request, folder: str) -> Source:
     splits = splits_of_names(list(info.splits))
     names = tuple(getattr(label, "names", ()))
     features = {key: info.features[key] for key in (x, y, *owners)}
+    owner_names = {
+        key: tuple(getattr(features[key], "names", ()) if key in request.owner_columns else ())
+        for key in owners
+    }
 
     def part(split: str) -> Part:
         if tfds_records.can_read(info, list(features)):
@@ -92,7 +111,7 @@ def prepared(request: Request, folder: str) -> Source:
             batches = _by_data_source if is_array_record else _by_tensorflow
             reads = [partial(batches, folder, split, list(features), step)]
         return Part(
-            splits[split], partial(_read, files, reads, x, y, bool(names), owners), len(files)
+            splits[split], partial(_read, files, reads, x, y, bool(names), owner_names), len(files)
         )
 
     return Source(
@@ -109,12 +128,15 @@ def _read(
     x: str,
     y: str,
     has_classes: bool,
-    owners: list[str],
+    owner_names: dict[str, tuple[str, ...]],
     piece: int,
 ) -> Iterator[Block]:
     first = 0
     for batch in reads[piece]():
-        keys = {key: column_of(batch[key]) for key in owners}
+        keys = {
+            key: Coded(names, batch[key]) if names else column_of(batch[key])
+            for key, names in owner_names.items()
+        }
         labels = batch[y]
         if has_classes and (labels == _NO_LABEL).any():
             labels = np.where(labels == _NO_LABEL, np.nan, labels)

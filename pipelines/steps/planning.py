@@ -54,7 +54,8 @@ class Planning:
             )
             values = map(partial(unify.Staged.finished, schema=schema), staged, rows)
             learnt = survey(zip(values, (planned.splits[s] for s in spans)), schema, has_gaps)
-            schema = replace(schema, fills=tuple(learnt.fills.tolist()) if has_gaps else None)
+            if has_gaps:
+                schema = replace(schema, fills=tuple(learnt.fills.tolist()))
             notes += learnt.notes
 
         wholes = planned.positions, planned.pool.labels, planned.pool.rows

@@ -76,13 +76,14 @@ def _joined(what: str, parts: list[columns.Column]) -> columns.Column:
 def _labels(
     labels: columns.Column, source: Source, values: Values
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    task = values.task or source.task
     if isinstance(labels, Coded):
-        if values.task == "regression":
+        if task == "regression":
             raise FedtfError(f"Regression needs numbers, and one label is {labels.names[-1]!r}.")
-        if source.from_text and not (values.task or source.is_label_vouched):
+        if source.from_text and not (task or source.is_label_vouched):
             _check_are_not_numbers("The label", labels.names, "pass --task classification")
         _check_names("The label", labels.names, source, values)
-    elif values.task == "regression" or not (values.task or columns.is_whole(labels)):
+    elif task == "regression" or not (task or columns.is_whole(labels)):
         return labels.astype(np.float64), None
     elif "class_names" in source.schema:
         return labels.astype(np.int32), source.schema["class_names"]
@@ -94,7 +95,7 @@ def _labels(
             f"The label has {len(coded.names):,} values, past the limit of {limits.CLASSES:,} "
             "classes. If it is a quantity, pass --task regression."
         )
-    if not (values.task or isinstance(labels, Coded)):
+    if not (task or isinstance(labels, Coded)):
         _check_are_no_quantity(labels, len(coded.names))
     return coded.codes, coded.names
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from fedtf.errors import FedtfError
 from fedtf.records import storage
@@ -12,24 +13,42 @@ from fedtf.records.schema import SPLITS
 from fedtf.records.stream import RecordFile
 
 # Spark's markers, indexes, checksums, notes, and the pictures that records are made from.
-_OTHER_FILES = r"^_|\.(json|txt|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml)$"
+_OTHER_FILES = (
+    r"^_(?!.*tfrec)|\.(json|txt|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml)$"
+)
 _RECORD_FILES = r"tfrec|\.tfr\b|\.record|\d-of-\d|^part-"
+
+
+class Targets(NamedTuple):
+    datasets: list[StoredDataset]
+    files: list[RecordFile]
+    is_one_named_file: bool
 
 
 def open_target(locations: Sequence[str]) -> StoredDataset | list[RecordFile]:
     """One dataset, or any number of files."""
-    datasets, files = open_targets(locations)
+    datasets, files, _ = open_targets(locations)
     if datasets and (files or len(datasets) > 1):
         raise FedtfError(f"{datasets[0].folder} is a dataset. Give it by itself.")
     return datasets[0] if datasets else files
 
 
-def open_targets(locations: Sequence[str]) -> tuple[list[StoredDataset], list[RecordFile]]:
+def open_targets(locations: Sequence[str]) -> Targets:
     given = (storage.as_path("/dev/stdin" if at == "-" else at) for at in locations)
     paths = list(dict.fromkeys(path for pattern in given for path in _expanded(pattern)))
-    datasets = {path: StoredDataset(path) for path in paths if _is_dataset(path)}
-    files = [file for path in paths if path not in datasets for file in _record_files(path)]
-    return list(datasets.values()), list(map(RecordFile, dict.fromkeys(files)))
+    found = dict.fromkeys(target for path in paths for target in _targets_at(path))
+    datasets = [StoredDataset(path) for path, is_dataset in found if is_dataset]
+    files = [path for path, is_dataset in found if not is_dataset]
+    return Targets(datasets, list(map(RecordFile, files)), len(files) == 1 and files[0] in paths)
+
+
+def _targets_at(path: Path) -> list[tuple[Path, bool]]:
+    """Each with whether it is a dataset, as those are in a folder of datasets."""
+    if _is_dataset(path):
+        return [(path, True)]
+    files = _record_files(path)
+    inner = set(filter(_is_dataset, {file.parent for file in files})) if path.is_dir() else ()
+    return [(file.parent, True) if file.parent in inner else (file, False) for file in files]
 
 
 def _expanded(path: Path) -> list[Path]:
@@ -63,7 +82,11 @@ def _record_files(path: Path) -> list[Path]:
 
 
 def _starts_with_a_record(path: Path) -> bool:
+    """Sound or not. Much text starts as zlib does, so a fault in that proves nothing."""
+    file = RecordFile(path)
     try:
-        return next(iter(RecordFile(path)), None) is not None
-    except FedtfError, OSError:
+        return next(iter(file), None) is not None
+    except FedtfError as error:
+        return file.compression != "zlib" and "not a TFRecord" not in str(error)
+    except OSError:
         return False

@@ -14,7 +14,8 @@ import numpy as np
 from fedtf.errors import FedtfError
 from fedtf.records import framing, storage
 from fedtf.records.dataset import StoredDataset, StoredSplit, missing
-from fedtf.records.manifest import MANIFEST, FileEntry
+from fedtf.records.inspection.target import Targets
+from fedtf.records.manifest import FileEntry
 from fedtf.records.stream import RecordFile
 from fedtf.terminal import progress
 from fedtf.threads import ahead
@@ -27,8 +28,12 @@ class Verdict:
     problems: list[str] = field(default_factory=list)
 
 
-def verify(datasets: list[StoredDataset], files: list[RecordFile]) -> Verdict:
-    verdicts = [*map(_verify_dataset, datasets), *([_verify_files(files)] if files else [])]
+def verify(targets: Targets) -> Verdict:
+    verdicts = list(map(_verify_dataset, targets.datasets))
+    if targets.files:
+        verdicts.append(_verify_files(targets.files))
+        if not targets.is_one_named_file:
+            verdicts[-1].problems += _missing_shards([file.path for file in targets.files])
     return Verdict(
         sum(verdict.files for verdict in verdicts),
         sum(verdict.records for verdict in verdicts),
@@ -44,8 +49,6 @@ def _verify_files(files: list[RecordFile]) -> Verdict:
                 verdict.records += sum(map(len, file.batches(bar.update)))
             except (FedtfError, OSError) as error:
                 verdict.problems.append(str(error))
-    if len(files) > 1:
-        verdict.problems += _missing_shards([file.path for file in files])
     return verdict
 
 
@@ -80,7 +83,7 @@ def _verify_dataset(stored: StoredDataset) -> Verdict:
     with progress("Verify", verdict.records, " rows") as bar:
         for split in stored.splits.values():
             verdict.problems += _split_problems(split, can_count, bar)
-    listed = {MANIFEST, *manifest.side_files, *records}
+    listed = manifest.file_names()
     for path in sorted(stored.folder.iterdir()):
         if path.name not in listed and not path.name.startswith("."):
             verdict.problems.append(f"{path} is stray: the manifest does not list it.")

@@ -52,6 +52,24 @@ def test_verify_notices_a_lost_shard_but_not_one_left_out(tmp_path, files, cli):
     assert cli("verify", first).status == 0
     for path in (tmp_path, tmp_path / "d-*"):
         assert "d-*-of-3.tfr: only 2 of these 3" in cli("verify", path).out
+    second.unlink()
+    assert "only 1 of these 3" in cli("verify", tmp_path).out
+
+
+def test_verify_passes_no_damaged_file_by(tmp_path, files, cli):
+    *_, odd = files("train.tfrecord _b.tfrecord val.rec")
+    (tmp_path / "sizes").write_text("80 rows, which starts as zlib does\n")
+    assert cli("verify", tmp_path).out == "OK: 3 records in 3 files\n"
+    odd.write_bytes(odd.read_bytes().replace(b"val", b"vbl"))
+    assert "val.rec, record 0" in cli("verify", tmp_path).out
+
+
+def test_datasets_inside_a_folder_are_verified_by_their_manifests(tmp_path, files, cli):
+    files("loose.tfrecord")
+    _, second = (sites(tmp_path / "runs" / name, "a b c") for name in "ab")
+    assert cli("verify", tmp_path).out == "OK: 13 records in 7 files\n"
+    next(second.glob("*tfrecord*")).write_bytes(b"")
+    assert "cut: the manifest lists" in cli("verify", tmp_path).out
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -68,7 +68,7 @@ def test_a_signal_at_any_moment_leaves_a_whole_dataset_and_the_command_then_work
 
 def test_the_same_source_gives_the_same_bytes_on_any_number_of_workers(convert, file, small_blocks):
     options = {"source": file("t", libsvm_text(90)), "partition": "dirichlet", "validation": 0.2}
-    outs = [convert("libsvm", **options, beam_options=["--direct_num_workers", n]) for n in "13"]
+    outs = [convert("libsvm", **options, beam_options=f"--direct_num_workers {n}") for n in "13"]
     assert contents(outs[0]) == contents(outs[1]) != contents(convert("libsvm", **options, seed=1))
 
 
@@ -162,6 +162,8 @@ assert (events, psutil.Process().net_connections(), "tensorflow" in sys.modules)
     [
         (["--direct_num_worker=2"], "Did you mean --direct_num_workers"),
         (["--direct_num_workers", "x"], "invalid int"),
+        (["--direct_num_workers=-1"], "at least 0"),
+        (["--dry_run=True"], "Only Dataflow"),
         (["--runner", "NoSuchRunner"], "NoSuchRunner"),
         (["--runner", "DataflowRunner"], "gs://"),
     ],

@@ -75,6 +75,17 @@ def test_rows_are_those_that_tfds_itself_gives_in_order(convert, tmp_path, small
     assert ["abcé"[client].encode() for client in found.clients] == rows["site"].tolist()
 
 
+def test_a_class_names_the_client_and_the_source_may_be_any_of_three_folders(
+    convert, tmp_path, monkeypatch
+):
+    prepared(tmp_path / "tfds", features.Image(shape=(28, 28, 1)), GREY, [-1, *DIGITS[1:]])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    options = {"label": "site", "partition": "column:name=label", "missing": "drop"}
+    for source in ("~/tfds", "~/tfds/mnist", "~/tfds/mnist/3.0.1"):
+        manifest = StoredDataset(convert("tfds:mnist", source=source, **options)).manifest
+        assert manifest.client_names == sorted({"abcdefghij"[digit] for digit in DIGITS[1:]})
+
+
 def test_array_records_are_read_and_a_label_of_minus_one_is_missing(convert, tmp_path):
     labels = [-1, *DIGITS[1:]]
     builder = prepared(tmp_path / "tfds", *CASES["png"], labels, file_format="array_record")
