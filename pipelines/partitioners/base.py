@@ -14,6 +14,8 @@ class Partitioner:
     needs_classes: ClassVar[bool] = False
     # Whether clients are of one size, so that their held-out rows should be too.
     even: ClassVar[bool] = False
+    # Whether `assign` goes by labels that are floats, so that held-out rows should too.
+    reads_quantities: ClassVar[bool] = False
 
     def assign(self, labels: np.ndarray, clients: int, rng: Generator) -> np.ndarray:
         """Each training row's client. Classes are integers from 0; other labels are floats."""
@@ -24,6 +26,8 @@ class Partitioner:
     ) -> np.ndarray:
         """The clients of held-out rows with the labels `held`, after the training rows' mix."""
         if labels.dtype.kind == "f":
+            if self.reads_quantities:
+                return nearest_owners(labels, owners, held, rng)
             labels, held = np.zeros(len(labels), int), np.zeros(len(held), int)
         classes = int(max(labels.max(), held.max())) + 1
         counts = label_counts(labels, owners, int(owners.max()) + 1, classes)

@@ -14,7 +14,6 @@ from fedtf.pipelines.partitioners.base import (
     equal_sizes,
     label_counts,
     narrow,
-    nearest_owners,
     positive,
     runs,
     scattered,
@@ -60,6 +59,8 @@ class Shards(Partitioner):
 
     per_client: int = 2
 
+    reads_quantities = True
+
     def __post_init__(self) -> None:
         whole_number("per_client", self.per_client, 1)
 
@@ -73,12 +74,6 @@ class Shards(Partitioner):
         holders = rng.permutation(shards) % clients
         in_order = np.repeat(holders, equal_sizes(len(labels), shards))
         return scattered(sorted_at_random(labels, rng), in_order)
-
-    def follow(
-        self, labels: np.ndarray, owners: np.ndarray, held: np.ndarray, rng: Generator
-    ) -> np.ndarray:
-        follow = nearest_owners if labels.dtype.kind == "f" else super().follow
-        return follow(labels, owners, held, rng)
 
 
 @dataclass(frozen=True)
@@ -214,6 +209,8 @@ class Feature(Partitioner):
     column: str
     strictness: float = 1.0
 
+    reads_quantities = True
+
     def __post_init__(self) -> None:
         if not 0 <= self.strictness <= 1:
             raise FedtfError(f"strictness must be from 0 to 1, not {self.strictness!r}.")
@@ -229,17 +226,14 @@ class Feature(Partitioner):
             order = order[np.argsort(self.strictness * ranks + (1 - self.strictness) * noise)]
         return scattered(order, runs(equal_sizes(len(order), clients)))
 
-    def follow(
-        self, labels: np.ndarray, owners: np.ndarray, held: np.ndarray, rng: Generator
-    ) -> np.ndarray:
-        return nearest_owners(labels, owners, held, rng)
-
 
 @dataclass(frozen=True)
 class Function(Partitioner):
     """A user's own `function(labels, clients, rng)`."""
 
     function: Callable[[np.ndarray, int, Generator], np.ndarray]
+
+    reads_quantities = True
 
     def assign(self, labels: np.ndarray, clients: int, rng: Generator) -> np.ndarray:
         try:

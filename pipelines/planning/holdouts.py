@@ -41,19 +41,28 @@ def whole_groups(groups: np.ndarray, owners: np.ndarray, count: int, rng: Genera
     _, first, group_of, sizes = np.unique(
         groups, return_index=True, return_inverse=True, return_counts=True
     )
-    owners = owners[first]
+    is_shared = (owners != owners[first][group_of]).any()
+    owners = _smallest_owners(group_of, owners) if is_shared else owners[first]
     order = sorted_at_random(owners, rng)
     # How far down its owner's shuffled groups each one lies. The topmost of all are taken.
     depth = scattered(order, ranks(owners[order])) + rng.random(len(sizes))
     order = np.argsort(depth / np.bincount(owners)[owners])
     misses = np.abs(np.cumsum(sizes[order])[:-1] - count)
     taken = order[: misses.argmin() + 1]
-    # Among several owners, small ones would have to make up for a large one's groups.
-    if misses.min() > _NEAR * count and not np.ptp(owners):
+    # Among owners of several groups, small ones would have to make up for a large one's.
+    if misses.min() > _NEAR * count and len(np.unique(owners)) in (1, len(sizes)):
         fitting = order[_those_that_fit(sizes[order].tolist(), count)]
         if 0 < len(fitting) < len(order) and abs(sizes[fitting].sum() - count) < misses.min():
             taken = fitting
     return np.isin(group_of, taken)
+
+
+def _smallest_owners(group_of: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """For each group, the one of its owners with the fewest groups, who would miss it most."""
+    width = int(owners.max()) + 1
+    groups, owners = np.divmod(np.unique(group_of * width + owners), width)
+    order = np.lexsort((np.bincount(owners)[owners], groups))
+    return owners[order][ranks(groups) == 0]
 
 
 def _those_that_fit(sizes: list[int], count: int) -> list[int]:

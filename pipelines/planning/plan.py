@@ -140,11 +140,12 @@ def _draw(
             "Lower --clients."
         )
     owners = partitioner.assign(training, count, rng)
-    is_whole = owners.shape == training.shape and owners.dtype.kind in "iu"
+    is_whole = owners.shape == training.shape and owners.dtype.kind in "biu"
     if not is_whole or owners.min() < 0 or owners.max() >= count:
         raise FedtfError(
             f"A partitioner must return an integer from 0 to {count - 1:,} for each of the "
-            f"{len(training):,} training rows."
+            f"{len(training):,} training rows, not {np.array2string(owners, threshold=6):.60}, "
+            f"of the shape {owners.shape}."
         )
     owners = owners.astype(np.int32)
     for empty in np.flatnonzero(np.bincount(owners, minlength=count) == 0)[:1]:

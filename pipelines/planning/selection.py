@@ -10,6 +10,7 @@ from fedtf.pipelines import columns
 from fedtf.pipelines.options import Selection, flag
 from fedtf.pipelines.partitioners.base import equal_sizes, ranks, scattered
 from fedtf.pipelines.planning import holdouts
+from fedtf.pipelines.planning.classes import class_named
 from fedtf.pipelines.planning.pool import Pool
 from fedtf.records.schema import SPLITS
 
@@ -52,16 +53,7 @@ def _relabelled(pool: Pool, wanted: tuple[str, ...]) -> Pool:
     if pool.class_names is None:
         raise FedtfError("--classes needs classes, and these labels are for regression.")
     old = columns.numbered(pool.class_names)
-    chosen = [pool.class_names[columns.find(name, pool.class_names, "class")] for name in wanted]
-    numbers = list(filter(columns.is_position, wanted))
-    places = [number for number in numbers if number not in old]
-    elsewhere = [number for number in numbers if number in old and old[number] != int(number)]
-    if places and elsewhere:
-        raise FedtfError(
-            f"--classes has {elsewhere[0]}, which is a class's name, and {places[0]}, which is "
-            f"not. Give names only: {', '.join(pool.class_names[:40])}."
-        )
-    names = columns.sorted_names(chosen)
+    names = columns.sorted_names(class_named(name, pool.class_names) for name in wanted)
     new = np.full(len(old), -1, np.int32)
     new[columns.positions(names, old)] = np.arange(len(names))
     return replace(pool, labels=new[pool.labels], class_names=names)
@@ -92,8 +84,11 @@ def _apply_saved_rows(pool: Pool, wanted: Selection, split: np.ndarray) -> None:
 def _check_saved(saved: np.ndarray, option: str) -> None:
     if not len(saved):
         raise FedtfError(f"{option} is empty.")
-    if saved.dtype.kind not in "iu":
-        odd = next((n for n in saved.tolist() if not str(n).isdecimal()), saved[0].item())
+    if saved.dtype.kind not in "iuf" or not columns.is_whole(saved):
+        odd = next(
+            (n for n in saved.tolist() if not str(n).removesuffix(".0").isdecimal()),
+            saved[0].item(),
+        )
         raise FedtfError(f"{option} must hold whole numbers, as source_rows, and has {odd!r:.40}.")
     rows, counts = np.unique(saved, return_counts=True)
     for row in rows[counts > 1][:1]:
@@ -131,7 +126,7 @@ def _check_groups_apart(groups: columns.Coded, split: np.ndarray) -> None:
         both = " and ".join(name for name, is_in in zip(SPLITS, seen[group]) if is_in)
         raise FedtfError(
             f"The group {groups.names[group]!r} has rows in {both}. Put them in one file, and let "
-            "--test draw the split."
+            "--test draw the split. If each site numbers its own groups, make them unique."
         )
 
 
@@ -148,11 +143,15 @@ def _limit(
         raise FedtfError("--balanced needs classes, and these labels are for regression.")
     labels = pool.labels[rows]
     totals = np.bincount(labels, minlength=len(pool.class_names))
-    quotas = scattered(np.argsort(-totals, kind="stable"), equal_sizes(limit, len(totals)))
+    # Numbered classes may skip a number.
+    occurs = np.bincount(pool.labels[pool.labels >= 0], minlength=len(totals)) > 0
+    shares = np.pad(equal_sizes(limit, int(occurs.sum())), (0, np.count_nonzero(~occurs)))
+    quotas = scattered(np.lexsort((-totals, ~occurs)), shares)
     for short in np.flatnonzero(totals < quotas)[:1]:
         raise FedtfError(
             f"--balanced needs {quotas[short]:,} {SPLITS[target]} rows of the class "
-            f"{pool.class_names[short]!r}, which has {totals[short]:,}. Lower the limit."
+            f"{pool.class_names[short]!r}, which has {totals[short]:,}. "
+            + ("Lower the limit." if totals[short] else "Leave it out with --classes.")
         )
     order = np.argsort(labels, kind="stable")
     split[rows[order[ranks(labels[order]) >= quotas[labels[order]]]]] = UNUSED

@@ -12,12 +12,13 @@ from fedtf.pipelines.sources.arrays import check_rows
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
 from fedtf.pipelines.sources.files import SourceFile, matching
 from fedtf.pipelines.sources.npy import NpyStream
-from fedtf.pipelines.sources.splits import split_patterns
+from fedtf.pipelines.sources.splits import split_patterns, without_words_for
 from fedtf.records.schema import SPLITS
 
 # For each role, its own name, which is meant wherever it occurs, and then the others in use.
 _VALUES = "x", "data|images?|features|inputs?|arr0"
 _LABELS = "y", "labels?|targets?|arr1"
+_TELLING_ROWS = 100
 
 
 def npz(request: Request) -> Source:
@@ -73,6 +74,23 @@ class _Archive:
                 raise self._lacking()
         if not self.pairs:
             raise self._lacking()
+        if not words["train"] and "train" in self.pairs:
+            for split in list(self.pairs)[1:]:
+                self._check_apart(self.pairs["train"][0], self.pairs[split][0])
+
+    def _check_apart(self, unmarked: str, held_out: str) -> None:
+        """An array of no split may hold the rows of them all."""
+        with _opened(self.file) as archive:
+            whole, part = (_stream(archive, self.file, name) for name in (unmarked, held_out))
+            unseen = {row.tobytes() for row in part.take(_TELLING_ROWS)}
+            step = rows_per_block(whole.row_bytes)
+            for _ in range(0, whole.rows, step):
+                unseen.difference_update(row.tobytes() for row in whole.take(step))
+        if part.rows and not unseen:
+            raise FedtfError(
+                f"In {self.file}, the rows of {held_out} are also in {unmarked}, and would be "
+                "trained on. Save the training rows as x_train and y_train."
+            )
 
     def keys(self, split: str, wanted: Sequence[str]) -> dict[str, str]:
         """The arrays that name the clients or groups. Other keys are columns of the values."""
@@ -109,7 +127,8 @@ class _Archive:
 
 
 def _role(name: str) -> tuple[str, ...]:
-    return (re.escape(plain(name)),)
+    """`y_train` stands for `y` in every split."""
+    return tuple(re.escape(plain(own)) for own in (name, without_words_for(["train"], name)))
 
 
 def _source(request: Request, archives: dict[str, _Archive]) -> Source:
@@ -137,12 +156,13 @@ def _opened(file: SourceFile) -> Iterator[zipfile.ZipFile]:
         yield archive
 
 
+def _stream(archive: zipfile.ZipFile, file: SourceFile, name: str) -> NpyStream:
+    return NpyStream(archive.open(f"{name}.npy"), f"{name} in {file}")
+
+
 def _read(file: SourceFile, x: str, y: str, keys: dict[str, str], _: int) -> Iterator[Block]:
     with _opened(file) as archive:
-        values, *others = (
-            NpyStream(archive.open(f"{name}.npy"), f"{name} in {file}")
-            for name in (x, y, *keys.values())
-        )
+        values, *others = (_stream(archive, file, name) for name in (x, y, *keys.values()))
         check_rows(values, others)
         step = rows_per_block(values.row_bytes)
         for first in range(0, values.rows, step):

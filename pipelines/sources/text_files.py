@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from fedtf.errors import FedtfError, first_of
 from fedtf.pipelines.sources.base import Request
 from fedtf.pipelines.sources.files import ARCHIVE, PACKED, Listing, SourceFile, matching
+from fedtf.pipelines.sources.split_doubts import doubt_about
 from fedtf.pipelines.sources.splits import splits_of_files
 from fedtf.pipelines.sources.text import TextFile
 from fedtf.records import storage
@@ -90,13 +91,9 @@ def _splits(files: Listing, tests: Listing) -> list[str]:
         # LIBSVM's habit is `a9a` beside `a9a.t`, and UCI's `adult.data` beside `adult.test`.
         stems = {stem for name in names if (stem := re.sub(r"\.(t|test)$", "", name)) != name}
         found = ["train" if n.removesuffix(".data") in stems else s for n, s in zip(names, found)]
-    named = [(file, split) for file, split in zip(files, found) if split]
-    if None in found and any(tests or split != "train" for _, split in named):
-        file, split = named[0]
-        # The other may hold training rows, or the rows of all the splits.
+    if doubt := doubt_about(dict(zip(names, found)), bool(tests)):
         raise FedtfError(
-            f"{file} is named for the {split} split, and {files[found.index(None)]} for "
-            "none. Give the training files as --source and the test files as --test-source, or "
+            f"{doubt}. Give the training files as --source and the test files as --test-source, or "
             "rename them."
         )
     return [split or "train" for split in found]

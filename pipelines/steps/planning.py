@@ -15,6 +15,7 @@ from humanfriendly import format_size
 from fedtf.errors import FedtfError
 from fedtf.pipelines import partitioners
 from fedtf.pipelines.options import recorded
+from fedtf.pipelines.planning.classes import unseen_classes
 from fedtf.pipelines.planning.plan import Plan, Recipe, plan
 from fedtf.pipelines.steps import exchange, picking, unify
 from fedtf.pipelines.steps.outline import Routing, outline_of, output_bytes
@@ -43,6 +44,7 @@ class Planning:
         staged = unify.staged_blocks(blocks, schema)
         spans = [slice(*ends) for ends in pairwise(offsets([len(b.labels) for b in blocks]))]
         notes = [*scanner.source.notes, *_dropped_rows(blocks)]
+        notes += unseen_classes(schema.class_names or (), planned.label_counts)
 
         lent, has_gaps = scanner.source.lent, any(block.gaps for block in blocks)
         if has_gaps or (schema.categories and len(planned.client_sizes) > 1):

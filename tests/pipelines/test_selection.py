@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,8 @@ from hypothesis import strategies as st
 
 from fedtf import FedtfError
 from fedtf.pipelines.partitioners.owners import ByFile
-from fedtf.pipelines.planning.holdouts import rows_in_proportion
+from fedtf.pipelines.planning.classes import class_named
+from fedtf.pipelines.planning.holdouts import rows_in_proportion, whole_groups
 from fedtf.pipelines.sources import CIFAR10_PAIRS
 from support import stored
 
@@ -21,8 +24,59 @@ def rows(out):
 def test_classes_named_by_numbers_are_not_mixed_up_with_their_places(convert):
     from_one = {"train": (X, np.arange(200) % 3 + 1)}
     assert stored(convert(from_one, classes=[1, 3])).schema.class_names == ("1", "3")
-    with pytest.raises(FedtfError, match="Give names only: 1, 2, 3"):
+    with pytest.raises(FedtfError, match="Choose from: 1, 2, 3"):
         convert(from_one, classes=[0, 1])
+
+
+@pytest.mark.parametrize(
+    ("wanted", "names", "meant"),
+    [
+        ("1.0", "1 10", "1"),
+        ("-1", "0 1 2", None),
+        ("3", "1 2 5 7", None),
+        ("A-", "A B", None),
+        ("a", "A- A", "A"),
+        ("1", "cat dog", "dog"),
+        ("t_shirt", "T-shirt coat", "T-shirt"),
+    ],
+)
+def test_a_class_is_never_taken_for_another(wanted, names, meant):
+    with nullcontext() if meant else pytest.raises(FedtfError, match="Unknown class"):
+        assert class_named(wanted, names.split()) == meant
+
+
+def test_labels_that_training_lacks_are_counted_or_refused_if_of_another_kind(convert, file):
+    out = convert({"train": (X, np.arange(200) % 3 + 1), "test": (X[:6], np.arange(6) % 3)})
+    assert "1 class in 2 test rows unseen in training, such as '0'" in str(out)
+    with pytest.raises(FedtfError, match="apple, fig, pear in training, and 0, 1 in the test"):
+        convert(ARRAYS | {"test": (X[:6], np.arange(6) % 2)})
+
+
+def test_balance_passes_over_a_number_that_no_class_has(convert):
+    out = convert(
+        {"train": (X, np.array([0, 1, 3, 3])[np.arange(200) % 4])}, limit=31, balanced=True
+    )
+    assert np.bincount(stored(out).y).tolist() == [10, 10, 0, 11]
+
+
+def test_held_out_quantities_follow_a_function_that_goes_by_them(convert):
+    labels = np.where(X[:, 0] % 2, X[:, 0] + 999.5, -X[:, 0])
+    out = convert({"train": (X, labels)}, test=0.2, clients=2, partition=lambda y, *_: y > 0)
+    assert stored(out, "test").clients.tolist() == (stored(out, "test").y > 0).tolist()
+
+
+@given(st.integers(0, 999))
+def test_whole_sites_are_held_out_near_the_size_that_is_asked_for(seed):
+    sites = np.repeat(np.arange(4), [450, 50, 50, 50])
+    assert whole_groups(sites, sites, 100, np.random.default_rng(seed)).sum() == 100
+
+
+@given(st.integers(0, 999))
+def test_sites_that_each_number_their_patients_from_one_all_give_their_share(seed):
+    patients = np.concatenate([np.arange(100), np.arange(50), np.arange(10)])
+    sites = np.repeat(np.arange(3), [100, 50, 10])
+    held = whole_groups(patients, sites, 32, np.random.default_rng(seed))
+    assert np.abs(np.bincount(sites[held], minlength=3) - [20, 10, 2]).max() <= 1
 
 
 def test_classes_are_relabelled_in_order_of_name_and_set_the_statistics(convert):
@@ -121,6 +175,7 @@ def test_a_group_stays_in_one_split_and_is_no_feature(convert, file, partition):
         ({"test_limit": 5}, "needs a test split"),
         ({"rows": [1, 999]}, "row 999"),
         ({"rows": [1, 7, 7]}, "row 7 more than once"),
+        ({"rows": [1.0, 2.5]}, "whole numbers.* 2.5"),
         ({"rows": []}, "--rows is empty"),
         ({"rows": "absent.txt"}, "--rows cannot be read.*absent.txt"),
         ({"rows": [1, 2], "validation_rows": [2]}, "overlap"),

@@ -65,10 +65,33 @@ def test_a_file_of_no_split_beside_one_that_is_held_out_is_refused(convert, fold
 
 
 @pytest.mark.parametrize(
-    "names", ["contest.csv latest.csv", "dev1.csv dev2.csv", "train.csv b.csv"]
+    ("names", "doubt"),
+    [
+        ("train.csv full.csv", "full.csv for none"),
+        ("train.csv testdf.csv testdf2.csv", "testdf.csv may hold test rows"),
+        ("mnisttrain.csv mnisttest.csv", "mnisttest.csv may hold test rows"),
+        ("a_trn.csv a_tst.csv", "a_tst.csv may hold test rows"),
+        ("tr/a.csv te/a.csv", "te/a.csv may hold test rows"),
+        ("train.csv val.csv trainval.csv test.csv", "trainval.csv may hold the rows of .*val.csv"),
+        ("train_val.csv dev.csv", "train_val.csv may hold the rows of .*dev.csv"),
+    ],
+)
+def test_rows_that_may_be_held_out_are_not_trained_on(convert, folder, names, doubt):
+    with pytest.raises(FedtfError, match=doubt):
+        convert("csv", source=folder(names))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "contest.csv latest.csv",
+        "dev1.csv dev2.csv",
+        "Train-Station.csv Harbour.csv Market.csv",
+        "en.csv te.csv tr.csv",
+    ],
 )
 def test_other_files_are_all_training_rows(convert, folder, names):
-    assert len(stored(convert("csv", source=folder(names))).y) == 2
+    assert len(stored(convert("csv", source=folder(names))).y) == len(names.split())
 
 
 @pytest.mark.parametrize("form", ["{site}/{split}.csv", "{split}/{site}.csv", "{site}_{split}.csv"])
@@ -158,8 +181,18 @@ def test_the_folders_above_never_choose_a_split(above):
     ],
 )
 def test_no_split_of_an_npz_is_lost(convert, npz, names, split):
-    out = convert("npz", source=npz("a.npz", **dict(zip(names.split(), (X, Y, X[4:], Y[4:])))))
-    assert (stored(out).x.tolist(), stored(out, split).x.tolist()) == (X.tolist(), X[4:].tolist())
+    out = convert("npz", source=npz("a.npz", **dict(zip(names.split(), (X, Y, -X, Y)))))
+    assert (stored(out).x.tolist(), stored(out, split).x.tolist()) == (X.tolist(), (-X).tolist())
+
+
+def test_an_npz_s_whole_array_is_not_trained_on_beside_its_test_rows(convert, npz):
+    with pytest.raises(FedtfError, match="rows of X_test are also in X,"):
+        convert("npz", source=npz("a.npz", X=X, y=Y, X_test=X[4:], y_test=Y[4:]))
+
+
+def test_an_npz_s_label_may_be_named_as_its_training_array_is(convert, npz):
+    source = npz("a.npz", x_train=X, sex_train=Y, x_test=X, sex_test=1 - Y)
+    assert stored(convert("npz", source=source, label="sex_train"), "test").y[0] == 1
 
 
 def test_an_npz_given_as_the_test_source_never_adds_training_rows(convert, npz):
