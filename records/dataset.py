@@ -10,7 +10,7 @@ import numpy as np
 from fedtf.errors import FedtfError, unknown, whole_number
 from fedtf.records import storage
 from fedtf.records.layout import layout_of
-from fedtf.records.manifest import Manifest, damaged
+from fedtf.records.manifest import REMEDY, Manifest, damaged
 from fedtf.records.schema import Rows
 from fedtf.threads import ahead
 
@@ -134,4 +134,4 @@ class StoredSplit:
 
 
 def missing(path: Path) -> FedtfError:
-    return FedtfError(f"{path} is missing. Copy or convert the dataset again.")
+    return FedtfError(f"{path} is missing. {REMEDY}")

@@ -12,6 +12,7 @@ from fedtf.records.schema import Schema
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1
+REMEDY = "Copy or convert the dataset again or, if it was replaced while open, load it again."
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def is_ours(folder: Path) -> bool:
 
 
 def damaged(path: Path, cause: str) -> FedtfError:
-    return FedtfError(f"{path} is damaged: {cause}. Copy or convert the dataset again.")
+    return FedtfError(f"{path} is damaged: {cause}. {REMEDY}")
 
 
 def _seal(body: dict[str, Any]) -> str:

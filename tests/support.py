@@ -29,7 +29,7 @@ def images(rows, shape=(8, 8, 3), classes=4, seed=0):
     return rng.integers(0, 256, (rows, *shape), np.uint8), rng.permutation(rows) % classes
 
 
-def write_dataset(out, splits, client_names=None, **schema):
+def write_dataset(out, splits, client_names=None, partition="iid", **schema):
     """Writes `{"train": (x, y, client_sizes)}` as a dataset, in the order given, without Beam."""
     x, y, _ = splits["train"]
     classes = max(int(labels.max()) + 1 for _, labels, _ in splits.values())
@@ -57,7 +57,7 @@ def write_dataset(out, splits, client_names=None, **schema):
         writer.finish(
             build.folder,
             name="arrays",
-            recipe={"dataset": "arrays", "partition": "file", "seed": 0, "sources": []},
+            recipe={"dataset": "arrays", "partition": partition, "seed": 0, "sources": []},
             schema=schema,
             splits=written,
             client_names=client_names,

@@ -212,11 +212,13 @@ class Data:
         redundancy: float = 0.0,
         epochs: int | None = None,
         start_step: int = 0,
+        drop_remainder: bool = False,
     ) -> Any:
         """A distributed dataset: each replica gets the stream of its `shard`.
 
         A worker reads only its own replicas' files. With `epochs`, all replicas take the same
-        number of steps, and one that runs out early gets empty batches.
+        number of steps, and one that runs out early gets empty batches. With `drop_remainder`,
+        all stop when the first has no whole batch left.
         """
         if isinstance(strategy, tf.distribute.ParameterServerStrategy):
             raise FedtfError("With parameter servers, give create_per_worker_dataset a stream.")
@@ -226,14 +228,19 @@ class Data:
         self._check_streams(views, batch_size, may_be_empty=epochs is not None)
         size, steps = batch_size // count, None
         if epochs is not None:
-            longest = max(map(len, views)) * whole_number("epochs", epochs)
-            steps = max(streams.steps_in(longest, size) - start_step, 0)
+            rows = (min if drop_remainder else max)(map(len, views)) * whole_number(
+                "epochs", epochs
+            )
+            steps = max(streams.steps_in(rows, size, drop_remainder) - start_step, 0)
 
         def of_worker(context: tf.distribute.InputContext) -> Dataset:
             local = count // context.num_input_pipelines
             own = views[context.input_pipeline_id * local :][:local]
             with streams.on_host():
-                made = [self._stream(v, size, local, seed, epochs, start_step, False) for v in own]
+                made = [
+                    self._stream(v, size, local, seed, epochs, start_step, drop_remainder)
+                    for v in own
+                ]
                 return finished(streams.in_turn(made, steps))
 
         return strategy.distribute_datasets_from_function(of_worker)
@@ -330,7 +337,8 @@ class Data:
             raise FedtfError(f"{self} has no rows to stream.")
         for device, view in enumerate(views):
             if not len(view) and not may_be_empty:
-                raise FedtfError(f'Device {device} would get no rows. Use fewer, or by="rows".')
+                other_cure = ', or by="rows"' * (len(self) >= len(views))
+                raise FedtfError(f"Device {device} would get no rows. Use fewer{other_cure}.")
 
     def _stream(
         self, view: View, size: int, sharing: int, seed: Seed, epochs: Any, start: int, drop: bool

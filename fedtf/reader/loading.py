@@ -14,6 +14,7 @@ from fedtf.reader.view import View
 from fedtf.records.dataset import StoredSplit
 from fedtf.records.excerpts import Excerpts
 from fedtf.records.layout import EXACT_LABEL, layout_of
+from fedtf.records.manifest import REMEDY
 from fedtf.records.schema import Schema
 
 # How many there are, and what gives each one's rows with their places among all.
@@ -161,7 +162,7 @@ def _in_words(rows: tf.Tensor) -> tf.Tensor:
 def _records(schema: Schema, piece: Pieces) -> tf.Tensor:
     content = tf.io.read_file(piece.paths)
     sound = tf.bitcast(tf.fingerprint(content[None])[0], tf.int64) == piece.checksums
-    cure = " is damaged: its checksum differs from the manifest's. Copy or convert it again."
+    cure = f" is damaged: its checksum differs from the manifest's. {REMEDY}"
     content = checked(content, sound, tf.strings.join([piece.paths, cure]))
     records = tf.reshape(tf.io.decode_raw(content, tf.uint8), [-1, layout_of(schema).record_bytes])
     return records[piece.firsts : piece.firsts + piece.sizes]

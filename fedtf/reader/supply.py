@@ -23,6 +23,7 @@ from fedtf.records.scaling import BY_CLIENT, ClientScaling, divisor
 from fedtf.records.schema import Rows
 
 _SKEWED = 0.25  # The total variation between a client's labels and everyone's.
+_DEALT_BLINDLY = ("iid", "stratified", "quantity", "sizes")
 _PIECES_PER_CLASS, _MOST_PIECES, _MOST_SLICES = 4, 40, 8
 _MOST_READS = 3  # times the rows that are wanted
 _BULK_BYTES, _MOST_BULK = 2**23, 16
@@ -85,17 +86,20 @@ class Supply:
     def mixable_pieces(self, view: View, windows: int) -> Pieces:
         """The view's pieces, sorted by their clients' commonest label."""
         pieces, clients = pieces_of(self.split, view)
-        if self.schema.is_regression:
-            return pieces
-        counts = self.split.label_counts[clients]
-        mixes, pooled = counts / counts.sum(1, keepdims=True), counts.sum(0) / counts.sum()
-        pieces = pieces.take(np.argsort(counts.argmax(1), kind="stable"))
-        if np.abs(mixes - pooled).sum(1).mean() / 2 < _SKEWED:
+        # Clients may also differ in a quantity, a rare class or their values, which no count shows.
+        partition = self.stored.manifest.recipe.get("partition", "").partition(":")[0]
+        is_skewed, most = partition not in _DEALT_BLINDLY and np.ptp(clients) > 0, _MOST_PIECES
+        if not self.schema.is_regression:
+            counts = self.split.label_counts[clients]
+            mixes, pooled = counts / counts.sum(1, keepdims=True), counts.sum(0) / counts.sum()
+            pieces = pieces.take(np.argsort(counts.argmax(1), kind="stable"))
+            is_skewed |= np.abs(mixes - pooled).sum(1).mean() / 2 >= _SKEWED
+            most = min(_PIECES_PER_CLASS * int(np.count_nonzero(pooled)), most)
+        if not is_skewed:
             return pieces
         # A window of a few skewed files would lack labels. Slices of more files mend that, at the
         # price of reading each file once for every slice.
-        wanted = min(_PIECES_PER_CLASS * int(np.count_nonzero(pooled)), _MOST_PIECES) * windows
-        return pieces.sliced(min(-(-wanted // len(clients)), _MOST_SLICES))
+        return pieces.sliced(min(-(-most * windows // len(clients)), _MOST_SLICES))
 
     def bulk(self, batch_size: int, sharing: int, training: bool) -> int:
         """How many batches to parse at once. Two such bulks are held, and saved in a checkpoint."""

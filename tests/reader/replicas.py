@@ -68,6 +68,8 @@ report = {
         count(load("uneven").distribute(strategy, 16, seed=0, by="clients", epochs=1))
     ),
 }
+whole = load("uneven").distribute(strategy, 16, seed=0, epochs=1, drop_remainder=True)
+report["whole batches"] = [len(rows([batch])) for batch in whole]
 plain = strategy.experimental_distribute_dataset(load("one").batches(16))
 report["finite"]["one by TensorFlow"] = rows(plain)
 resumed = rows(islice(load("uneven").distribute(strategy, 16, seed=0, start_step=20), 6))

@@ -35,6 +35,7 @@ def check(reports):
     assert len(counts) == 102
     assert max(counts.values()) - min(counts.values()) <= 1
     assert all(report["resumes"] for report in reports)
+    assert all(report["whole batches"] == [16 // len(reports)] * 6 for report in reports)
     assert {report["evaluated"] for report in reports} == {102}
 
 

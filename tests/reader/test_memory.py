@@ -71,3 +71,12 @@ def test_a_label_sorted_dataset_is_better_mixed_than_by_stock_in_the_same_memory
     print(distance(ours), distance(theirs))
     assert sorted(ours) == [*range(rows)]
     assert distance(ours) < distance(theirs)
+
+
+@pytest.mark.parametrize("labels", [np.arange(10_000) / 7, np.int64(np.arange(10_000) < 1000)])
+def test_sites_that_differ_in_a_quantity_or_a_rare_class_are_mixed(tmp_path, labels):
+    splits = {"train": (np.zeros((10_000, 2)), labels, [1000] * 10)}
+    path = write_dataset(tmp_path / "d", splits, partition="column:name=site")
+    data = fedtf.load(path, parser=fedtf.Parser(ids=True), memory=50_000)
+    sites = np.reshape(rows_of(data.stream(100, seed=0, epochs=1)), (100, 100)) // 1000
+    assert np.mean([len(set(batch)) for batch in sites]) > 4

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import fedtf
-from fedtf.records.dataset import StoredDataset
+from fedtf.records.inspection.target import open_targets
 from fedtf.records.inspection.verify import verify
 from support import images, rows_of, write_dataset
 
@@ -49,7 +49,7 @@ def test_each_file_is_fetched_once_and_many_at_a_time(store, memory):
 
 
 def test_verify_fetches_many_files_at_a_time(store):
-    assert verify([StoredDataset(store.url)], []).records == 1600
+    assert verify(open_targets([store.url])).records == 1600
     assert max(store.crowds) > 8
 
 
