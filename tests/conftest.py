@@ -13,7 +13,7 @@ os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 # No Google client may ask a cloud metadata address for credentials.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, on the other worker's core.
-gc.set_threshold(200_000)  # As the command does, and for its reason.
+gc.set_threshold(1_000_000)  # A collection walks all that TensorFlow and Beam have loaded.
 
 settings.register_profile(
     "quick",

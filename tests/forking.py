@@ -1,5 +1,6 @@
 """Programs in a process of their own, forked from one that has already imported TensorFlow."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -15,6 +16,7 @@ _context.set_forkserver_preload(["tensorflow"])
 
 
 def _run(program, arguments, environment, folder):
+    gc.freeze()  # Or a collection would copy all the pages that the fork shares.
     for stream in (1, 2):
         os.dup2(os.open(folder / str(stream), os.O_WRONLY | os.O_CREAT), stream)
     os.environ.update(environment)

@@ -50,13 +50,19 @@ def accuracy_of_scikit_learn(path):
 
 def test_local_sgd_starts_two_processes_and_matches_scikit_learn(tmp_path):
     path = fedtf.convert("digits", tmp_path, classes="0,1").path
-    finished = python(LOCAL_SGD, path, "--rounds", 15)
+    finished = python(LOCAL_SGD, path, "--rounds", 30, "--local-steps", 2)
     assert finished.returncode == 0, finished.stderr
     (ours,) = accuracies_in(finished.stdout)
     assert ours > accuracy_of_scikit_learn(path) - 0.005
 
 
 def test_local_sgd_matches_scikit_learn_on_adult(real, tmp_path):
-    words = fedtf.convert("adult", tmp_path, source=real / "adult").path, "--rounds", 60
+    words = (
+        fedtf.convert("adult", tmp_path, source=real / "adult").path,
+        "--rounds",
+        150,
+        "--local-steps",
+        4,
+    )
     (ours,) = accuracies_in("".join(printed_by_two_workers(LOCAL_SGD, words, words)))
     assert ours > accuracy_of_scikit_learn(tmp_path) - 0.005

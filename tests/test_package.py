@@ -10,6 +10,7 @@ import zipfile
 import pytest
 
 import fedtf
+from forking import printed_by
 from support import ROOT, python
 
 NEVER = {
@@ -39,8 +40,9 @@ def test_heavy_libraries_load_only_when_a_name_needs_them():
 import sys, fedtf
 def loaded(): return [name for name in ("tensorflow", "apache_beam") if name in sys.modules]
 fedtf.FedtfError, fedtf.export, fedtf.plot
-print(loaded(), fedtf.load and loaded())"""
-    assert python("-c", program).stdout == "[] ['tensorflow']\n"
+print(loaded())"""
+    assert python("-c", program).stdout == "[]\n"
+    assert printed_by(program.replace("fedtf.plot", "fedtf.load")) == "['tensorflow']\n"
 
 
 def test_every_public_name_exists_and_is_listed_for_editors():

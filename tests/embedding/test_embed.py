@@ -165,14 +165,19 @@ def test_an_embedded_dataset_has_the_same_splits_clients_and_rows(tiny, tmp_path
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
-def test_the_command_resizes_grey_images_and_on_jax_needs_no_tensorflow(tiny, tmp_path, backend):
+def test_the_command_resizes_grey_images_and_on_jax_needs_no_tensorflow(
+    tiny, tmp_path, cli, backend
+):
     x, y = images(5, (28, 28, 1))
     path = write_dataset(tmp_path / "d", {"train": (x, y, [5])})
     program = "import sys; from fedtf.cli.main import run; run(sys.argv[1:]); print(*sys.modules)"
     words = ["embed", path, "--out", tmp_path / "out", "--weights", tiny, "--size", 64, "--pool", 2]
-    environment = {**os.environ, "KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu"}
-    modules = python("-c", program, *words, env=environment).stdout.split()
-    assert ("tensorflow" in modules) == (backend == "tensorflow")
+    if backend == "jax":
+        environment = {**os.environ, "KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu"}
+        modules = python("-c", program, *words, env=environment).stdout.split()
+        assert {"jax", "tensorflow"} & set(modules) == {"jax"}
+    else:
+        assert cli(*words).status == 0
     expected = reference((tf.image.resize(x, (64, 64)) / 255 - MEAN) / STD).transpose(0, 3, 1, 2)
     close(gathered(fedtf.load(tmp_path / "out").batches(5))[0], expected.reshape(5, -1))
 

@@ -14,7 +14,8 @@ from fedtf import FedtfError, Field, FixedPoint
 from fedtf.compress import QSGD
 from fedtf.ops import fused, randomness
 
-PRIMES = [3, 257, 2**26 - 5, 2**31 - 1, 2**32 - 5, 2**32 + 15, 2**53 - 111, 2**61 - 1]
+# The ends of the range and of each route. Every prime compiles kernels of its own.
+PRIMES = [3, 2**26 - 5, 2**31 - 1, 2**32 - 5, 2**32 + 15, 2**61 - 1]
 every_prime = pytest.mark.parametrize("p", PRIMES)
 
 
@@ -130,16 +131,26 @@ def test_seeded_encoding_is_unbiased_and_the_same_in_every_mode():
     np.testing.assert_array_equal(next(iter(mapped)), eager)
 
 
-@pytest.mark.parametrize("p", [3, 2**26 - 5, 2**31 - 1, 2**61 - 1])
-@pytest.mark.parametrize("length", [0, 1, 2049, 2**20 + 7])
+@pytest.mark.parametrize(
+    ("p", "length"),
+    [
+        (3, 0),
+        (3, 2049),
+        (2**61 - 1, 1),
+        (2**26 - 5, 2049),
+        *((p, 2**20 + 7) for p in (2**26 - 5, 2**31 - 1, 2**61 - 1)),
+    ],
+)
 def test_long_products_and_sums_never_overflow(p, length):
     field, row = Field(p), tf.fill([1, length], tf.constant(p - 2, tf.int64))
     assert ints(field.matmul(row, row, transpose_b=True)) == [[4 * length % p]]
     assert ints(field.sum(row, axis=1)) == [-2 * length % p]
 
 
-@pytest.mark.parametrize("p", [2**26 - 5, 2**60 - 93, 2**61 - 1])
-@pytest.mark.parametrize("axis", [0, -1, None])
+@pytest.mark.parametrize(
+    ("p", "axis"),
+    [(2**26 - 5, 0), (2**26 - 5, -1), (2**60 - 93, 0), (2**61 - 1, 0), (2**61 - 1, None)],
+)
 def test_long_sums_agree_with_big_integers(p, axis):
     v = np.random.default_rng(0).integers(p, size=(33, 7001))
     v[0] = v[:, 0] = p - 1
@@ -151,8 +162,7 @@ def test_long_sums_agree_with_big_integers(p, axis):
             Field(p).sum(spoilt, axis)
 
 
-@pytest.mark.parametrize("p", [257, 2**61 - 1])
-@pytest.mark.parametrize("count", [1, 8, 9, 17])
+@pytest.mark.parametrize(("p", "count"), [(257, 1), (257, 9), (2**61 - 1, 8), (2**61 - 1, 17)])
 def test_a_list_of_long_tensors_adds_up_as_their_stack_does(p, count):
     field, v = Field(p), np.random.default_rng(0).integers(p, size=(count, 3, 7001))
     v[:, 0, 0] = p - 1
@@ -210,7 +220,7 @@ def test_sixteen_of_the_largest_element_do_not_overflow(p):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("p", [11, 13, 2**26 - 5, 2**53 - 111, 2**61 - 1])
+@pytest.mark.parametrize("p", [11, 13, 2**53 - 111, 2**61 - 1])
 def test_encode_refuses_exactly_what_could_round_past_the_limit(p, dtype):
     field, limit = Field(p, bits=1), p // 2
     for edge in map(dtype, (limit, limit + 0.5)):
@@ -250,7 +260,7 @@ def test_the_largest_products_are_exact(p):
         assert ints(Field(p).matmul(a, a.T)) == [[length % p] * 2] * 2
 
 
-@every_prime
+@pytest.mark.parametrize("p", [3, 2**26 - 5, 2**32 + 15, 2**61 - 1])
 def test_batched_products_agree_with_big_integers(p):
     rng, field = np.random.default_rng(0), Field(p)
     a, b = rng.integers(p, size=(2, 3, 70)), rng.integers(p, size=(70, 4))

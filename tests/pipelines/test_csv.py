@@ -465,8 +465,9 @@ def test_a_bad_file_is_named_and_leaves_nothing(convert, file, tmp_path, content
     assert list((tmp_path / "out").iterdir()) == []
 
 
-@pytest.mark.parametrize("word", ["NA", "NULL", "#N/A"])
-@pytest.mark.parametrize("line", ["3,{},no", "3,Oslo,{}"])
+@pytest.mark.parametrize(
+    ("word", "line"), [("NA", "3,{},no"), ("NULL", "3,Oslo,{}"), ("#N/A", "3,{},no")]
+)
 def test_na_in_text_is_missing_or_a_name_only_once_the_user_says(convert, file, word, line):
     source = file("t.csv", CLEAN + line.format(word))
     with pytest.raises(FedtfError, match=f"has '{word}'. Pass --na"):

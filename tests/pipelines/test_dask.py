@@ -8,6 +8,7 @@ from pathlib import Path
 import distributed
 import pytest
 
+import fedtf
 from support import contents, images, libsvm_text, python
 
 
@@ -46,7 +47,8 @@ def command(source, out, client=None):
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     (folder / "source").write_text(libsvm_text(1000, 200) * 20)
-    assert command(folder / "source", folder / "local").returncode == 0
+    options = {"source": folder / "source", "partition": "dirichlet", "test": 0.1}
+    fedtf.convert("libsvm", folder / "local", **options)
     return folder
 
 

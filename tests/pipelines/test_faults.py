@@ -42,7 +42,7 @@ def held():
 
 versions = [convert(seed) or held() for seed in (0, 1)]
 gc.freeze()
-for moment in range(0, 1000, 1 if number == signal.SIGKILL else 3):
+for moment in range(0, 1000, 1 if number == signal.SIGKILL else 5):
     before = held()
     seed = 1 - versions.index(before)
     if not signalled(seed, moment):

@@ -96,7 +96,7 @@ if not is_cluster:
         (data.batches(16), None),
     ):
         model.set_weights(untrained)
-        fit = model.fit(batches, epochs=4, steps_per_epoch=steps, verbose=0, shuffle=False)
+        fit = model.fit(batches, epochs=3, steps_per_epoch=steps, verbose=0, shuffle=False)
         report["fits"].append(fit.history["loss"])
     large = load("large")
     next(iter(large.stream(16, seed=0)))

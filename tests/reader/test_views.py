@@ -51,7 +51,7 @@ def test_a_view_describes_its_own_rows(small, memory):
     assert (len(data), data.num_clients, data.steps(128)) == (300, 6, 3)
 
 
-@pytest.mark.parametrize("devices", [4, ["/CPU:0"] * 4])
+@pytest.mark.parametrize(("memory", "devices"), [("1GiB", ["/CPU:0"] * 4), (15_000, 4)])
 def test_devices_stream_their_own_shards(small, memory, devices):
     data = small.load(memory=memory)
     streams = data.per_device(64, devices, seed=0, epochs=1)

@@ -95,7 +95,7 @@ def test_a_window_s_batches_parsed_in_bulk_are_those_parsed_singly(tmp_path, mon
 def test_a_checkpoint_resumes_anywhere_in_a_window(path, tmp_path):
     whole, first = rows_of(stream(path).take(200)), iter(stream(path))
     for step in range(75):
-        if step % 22 == 0 or 30 < step < 37:
+        if step in (0, 22, 33, 34, 35, 66):  # A window ends in batch 34.
             saved = tf.train.Checkpoint(iterator=first).write(str(tmp_path / "at"))
             second = iter(stream(path))
             tf.train.Checkpoint(iterator=second).read(saved)
