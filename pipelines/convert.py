@@ -21,6 +21,8 @@ from fedtf.pipelines.steps.planning import Planning
 from fedtf.pipelines.steps.reading import Reading
 from fedtf.pipelines.steps.scan import Scanner
 from fedtf.records import storage
+from fedtf.records.dataset import StoredDataset
+from fedtf.records.manifest import is_ours
 from fedtf.records.publish import Build, building
 from fedtf.records.summary import Summary
 
@@ -105,6 +107,8 @@ def convert(
 
     runner, path = Runner(beam_options), storage.as_path(out)
     runner.check_output(path)
+    if source and is_ours(storage.as_path(source)):
+        StoredDataset(source).check_is_not(path)
     dry_build = nullcontext(Build(path, path / "_scratch"))
     with dry_build if runner.is_dry_run else building(path, overwrite) as build:
         files = Files(

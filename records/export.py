@@ -41,7 +41,7 @@ def export(
         writer.finish(
             build.folder,
             name=whole.name,
-            recipe={"exported": True, "options": {"na": whole.na} if whole.na else {}},
+            recipe={"exported": True, **whole.lasting_recipe},
             schema=whole.schema,
             splits=splits,
             client_names=whole.client_names and whole.client_names[own],

@@ -54,6 +54,12 @@ class Manifest:
         """The one option that new rows are read by too."""
         return self.recipe.get("options", {}).get("na")
 
+    @property
+    def lasting_recipe(self) -> dict[str, Any]:
+        """What says how new rows become like these, and nothing of other rows or clients."""
+        embedding = {"embedding": self.recipe["embedding"]} if "embedding" in self.recipe else {}
+        return embedding | {"options": {"na": self.na} if self.na else {}}
+
     def file_names(self) -> set[str]:
         """Of all the dataset's files."""
         records = (file.name for split in self.splits.values() for file in split.files)

@@ -22,7 +22,8 @@ class Moments:
     @property
     def std(self) -> np.ndarray:
         # Rounding must not give a constant channel a tiny deviation to divide by.
-        return np.where(self.low == self.high, 0.0, np.sqrt(self.variance))
+        is_constant = np.isclose(self.low, self.high, rtol=2**-50, atol=0)
+        return np.where(is_constant, 0.0, np.sqrt(self.variance))
 
     @staticmethod
     def of(values: np.ndarray, channels: int) -> Moments:

@@ -93,10 +93,11 @@ def _clear(workspace: Path, old: Path, out: Path) -> None:
 def _check_renameable(out: Path) -> None:
     if not out.exists():
         return
+    if not os.access(out, os.W_OK):
+        raise FedtfError(f"{out} is read-only. Choose another --out.")
     hindrances = {
-        "it is the current folder": out.samefile("."),
+        "it is the current folder": os.access(".", os.X_OK) and out.samefile("."),
         "it is a mounted volume": out.is_mount(),
-        "it is read-only": not os.access(out, os.W_OK),
         "the folder above it is read-only": not os.access(out.parent, os.W_OK),
     }
     for cause in filter(hindrances.get, hindrances):

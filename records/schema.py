@@ -56,8 +56,12 @@ class Schema:
 
     @property
     def channels(self) -> int:
-        """How many statistics there are: a table's columns, or the last axis. A plane has one."""
-        return 1 if len(self.shape) == 2 else self.shape[-1]
+        """How many statistics there are: a table's columns, or the last axis.
+
+        Two axes are a grey picture, which has one, unless they are long and narrow, as a series is.
+        """
+        is_plane = len(self.shape) == 2 and (self.is_image or self.shape[0] < 2 * self.shape[1])
+        return 1 if is_plane else self.shape[-1]
 
     @property
     def unit(self) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
 import tensorflow as tf
 
@@ -21,7 +22,7 @@ class Augment:
     def __post_init__(self) -> None:
         whole_number("pad", self.pad, 0, 2**14)
         check_switches(self, "flip")
-        if not 0 <= self.rotate <= 180:
+        if not (isinstance(self.rotate, Real) and 0 <= self.rotate <= 180):
             raise FedtfError(f"rotate is in degrees from 0 to 180, not {self.rotate!r}.")
 
     def places(self, shape: tuple[int, ...], draws: tf.Tensor) -> tf.Tensor:

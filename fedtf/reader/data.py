@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import humanfriendly
@@ -27,6 +28,8 @@ from fedtf.terminal import count_of
 
 if TYPE_CHECKING:
     from fedtf.embedding.vgg16 import VGG16
+
+_MOST_COHORTS = 2**20
 
 
 def load(
@@ -139,6 +142,8 @@ class Data:
 
     def batches(self, batch_size: int, drop_remainder: bool = False) -> Dataset:
         """One pass in stored order, for evaluation."""
+        if batch_size == len(self) == 0:  # As in `client.batches(len(client))`.
+            batch_size = 1
         with streams.on_host():
             options: dict[str, Any] = {"count": 1, "drop_remainder": drop_remainder}
             return finished(
@@ -189,6 +194,8 @@ class Data:
         seed, start_step = _known(seed, start_step)
         listed = devices if isinstance(devices, list | tuple) else ()
         names = [str(getattr(d, "name", d)).replace("physical_device", "device") for d in listed]
+        for odd in (name for name in names if ":" not in name):
+            raise FedtfError(f"devices takes a count, or names such as 'GPU:0', not {odd!r}.")
         count = whole_number("devices", len(names) or devices, 1)
         views = self._view.shards(count, by, redundancy, range(count))
         self._check_streams(views, batch_size, may_be_empty=False)
@@ -276,7 +283,7 @@ class Data:
         """
         self._check_streams([self._view], batch_size, may_be_empty=False)
         seed, start_round = _known(seed, start_round)
-        given = None if cohorts is None else list(map(self._places, cohorts))
+        given = None if cohorts is None else list(map(self._places, _all_of(cohorts)))
         with streams.on_host():
             arguments = (batch_size or 0, local_epochs, local_steps, seed, start_round)
             made = streams.rounds(self._supply, self._view, clients_per_round, given, *arguments)
@@ -349,6 +356,14 @@ class Data:
 
 def _known(seed: Seed, start: int) -> Any:
     return known("The seed of batches", seed), known("The start of batches", start)
+
+
+def _all_of(cohorts: Any) -> list[Any]:
+    if not np.iterable(cohorts):
+        raise FedtfError(f"cohorts takes a list of clients for each round, not {cohorts!r}.")
+    if len(listed := list(islice(cohorts, _MOST_COHORTS + 1))) > _MOST_COHORTS:
+        raise FedtfError(f"cohorts must end, after at most {_MOST_COHORTS:,} rounds.")
+    return listed
 
 
 def _listed(names: tuple[str, ...] | None) -> list[str] | None:

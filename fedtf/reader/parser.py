@@ -11,6 +11,7 @@ from fedtf.quantize import Quantizer
 from fedtf.reader.augment import Augment
 from fedtf.records.scaling import BY_CLIENT
 from fedtf.records.schema import Schema
+from fedtf.terminal import count_of
 
 NORMALIZATIONS = ("unit", "symmetric", "dataset", "client", "client_split")
 # Twenty times what pixels from 0 to 1 can have.
@@ -60,33 +61,46 @@ class Parser:
         bits = self.quantize.bits if self.quantize and self.label_bits is None else self.label_bits
         return 1 << whole_number("label_bits", bits, 0, 62)
 
-    def check(self, schema: Schema) -> None:
+    def check(self, schema: Schema, pooled_mean: list[float]) -> None:
         if self.one_hot and schema.is_regression:
             raise FedtfError("one_hot needs classes, and these labels are for regression.")
         if self.augment and len(schema.shape) not in (2, 3):
             raise FedtfError(f"augment needs images, and these rows have the shape {schema.shape}.")
         by_channel = self.normalize in ("dataset", *BY_CLIENT)
-        if _has_channels_first(schema.shape) and (self.augment or by_channel):
+        if (self.augment or by_channel) and _has_channels_first(schema.shape, bool(self.augment)):
             raise FedtfError(
                 f"These images have the shape {schema.shape}, and the parser needs their channels "
                 "last. Convert np.moveaxis(x, 1, -1)."
             )
         if isinstance(self.normalize, tuple):
-            _check_statistics(schema, *self.normalize)
+            _check_statistics(schema, pooled_mean, *self.normalize)
 
 
-def _has_channels_first(shape: tuple[int, ...]) -> bool:
-    """As PyTorch keeps images."""
-    return len(shape) == 3 and shape[0] in (1, 3) and shape[1] == shape[2] > 4
+def _has_channels_first(shape: tuple[int, ...], is_picture: bool) -> bool:
+    """As PyTorch keeps images. Other rows, such as a series, may well have a short first axis."""
+    if len(shape) != 3 or not shape[0] <= 4 < min(shape[1:]):
+        return False
+    return is_picture or (shape[0] in (1, 3) and shape[1] == shape[2])
 
 
-def _check_statistics(schema: Schema, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+def _check_statistics(
+    schema: Schema, pooled_mean: list[float], mean: tuple[float, ...], std: tuple[float, ...]
+) -> None:
     if {len(mean), len(std)} - {1, schema.channels}:
-        raise FedtfError(f"normalize takes one mean and deviation, or {schema.channels} each.")
+        raise FedtfError(
+            f"Rows of the shape {schema.shape} have {count_of(schema.channels, 'channel')}, so "
+            "normalize takes one mean and deviation, or one for each."
+        )
     if schema.is_image and (max(mean) > 1 or max(std) > _LARGEST_UNIT_DEVIATION):
         raise FedtfError(
             "For images, normalize takes the mean and deviation of pixels from 0 to 1. "
             "Divide both by 255."
+        )
+    is_of_unit_scale = all(0 < number < 1 for number in (*mean, *std))
+    if is_of_unit_scale and not schema.is_image and np.mean(pooled_mean) > _LARGEST_UNIT_DEVIATION:
+        raise FedtfError(
+            f"These values average {np.mean(pooled_mean):.3g}, and only uint8 images are divided "
+            "by 255 first. Give normalize the mean and deviation of the values as they are stored."
         )
 
 

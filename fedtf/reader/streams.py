@@ -185,7 +185,9 @@ def _only_cohorts(
     """The view of the clients that occur, and the cohorts as places among them."""
     sizes = {count for clients in cohorts for count in (len(clients), len(set(clients)))}
     if len(sizes | {cohort or min(sizes, default=0)}) != 1 or not cohorts:
-        raise FedtfError("Every cohort must have the same number of different clients.")
+        raise FedtfError(
+            f"Every cohort must have {cohort or 'the same number of'} different clients."
+        )
     used, places = np.unique(cohorts, return_inverse=True)
     for absent in np.setdiff1d(used, view.members)[:1]:
         raise FedtfError(f"Client {absent + supply.first_client} has no rows in this view.")

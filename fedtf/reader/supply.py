@@ -39,7 +39,7 @@ class Supply:
         self.is_cached = split.info.rows <= self.budget_rows
         if self.budget_rows < 2:
             raise FedtfError(f'memory={memory} bytes does not hold two rows. Try "1GiB".')
-        parser.check(self.schema)
+        parser.check(self.schema, self.stored.manifest.pooled["mean"])
         self._check_range()
         self.x_bytes = Parsing(parser, self.schema).x_bytes
 
@@ -145,7 +145,9 @@ class Supply:
         if reach > float(self.parser.dtype.max):
             raise FedtfError(
                 f"Values reach {reach:.3g}, which {self.parser.dtype.name} cannot hold. "
-                'Pass normalize="dataset", or a wider dtype.'
+                "Pass a wider dtype"
+                + ', or normalize="dataset"' * (self.parser.normalize != "dataset")
+                + "."
             )
 
     def _fixed_scaling(self) -> tuple[np.ndarray, np.ndarray] | None:

@@ -83,7 +83,7 @@ class View:
         """The views of the `wanted` devices, of `count`."""
         if by not in ("clients", "rows"):
             raise unknown("by=", by, ("clients", "rows"))
-        if not redundancy >= 0:
+        if redundancy is None or not redundancy >= 0:
             raise FedtfError(f"redundancy must be at least 0, not {redundancy!r}.")
         lined_up, ends = self._lined_up(count, by)
         total = len(self)

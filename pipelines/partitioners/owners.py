@@ -109,7 +109,9 @@ class ByFile(Owners):
                     f"{option}= gives {len(given):,} owners, and the source's {split} split has "
                     f"{rows:,} rows." + _title_hint(given, len(given) - rows)
                 )
-            part = columns.column_of(given[kept] if len(given) == rows else given)
+            if len(given) == len(kept):
+                kept = np.argsort(np.argsort(kept, kind="stable"), kind="stable")
+            part = columns.column_of(given[kept])
             if columns.gaps(part).any() or not (isinstance(part, Coded) or _are_ids(part)):
                 raise FedtfError(f"{option}= must hold names, or whole numbers from 0 up.")
             parts.append(part)

@@ -18,7 +18,7 @@ def class_named(wanted: str, names: Sequence[str]) -> str:
         return wanted
     if _NUMBER.fullmatch(wanted) and (numbers := list(filter(_NUMBER.fullmatch, names))):
         fitting = [name for name in numbers if float(name) == float(wanted)]
-    elif wanted.isdecimal():
+    elif columns.is_position(wanted):
         fitting = [names[columns.find(wanted, names, "class")]]
     else:  # A sign is part of a name, as in the grade A-.
         alike = (name for name in names if name.endswith("-") == wanted.endswith("-"))
@@ -31,13 +31,18 @@ def class_named(wanted: str, names: Sequence[str]) -> str:
 def unseen_classes(names: Sequence[str], label_counts: dict[str, np.ndarray]) -> Iterator[str]:
     """A note for each split that has some."""
     totals = {split: counts.sum(0) for split, counts in label_counts.items()}
-    trained = [names[at] for at in np.flatnonzero(totals["train"])]
+    trained = [names[at] for at in np.flatnonzero(totals["train"]).tolist()]
     for split, total in totals.items():
         places = np.flatnonzero((total > 0) & (totals["train"] == 0))
-        if not (unseen := [names[at] for at in places]):
+        if not (unseen := [names[at] for at in places.tolist()]):
             continue
         rows = int(total[places].sum())
-        if rows == total.sum() and _are_numbers(trained).isdisjoint(_are_numbers(unseen)):
+        # A single one may only stand in for labels that are withheld.
+        if (
+            rows == total.sum()
+            and len(unseen) > 1
+            and _are_numbers(trained).isdisjoint(_are_numbers(unseen))
+        ):
             raise FedtfError(
                 f"The labels are {first_of(trained, 3)} in training, and {first_of(unseen, 3)} in "
                 f"the {split} split. Spell them alike."

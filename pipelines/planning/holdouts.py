@@ -50,7 +50,8 @@ def whole_groups(groups: np.ndarray, owners: np.ndarray, count: int, rng: Genera
     misses = np.abs(np.cumsum(sizes[order])[:-1] - count)
     taken = order[: misses.argmin() + 1]
     # Among owners of several groups, small ones would have to make up for a large one's.
-    if misses.min() > _NEAR * count and len(np.unique(owners)) in (1, len(sizes)):
+    has_shares = 1 < len(np.unique(owners)) <= len(sizes) / 2
+    if misses.min() > _NEAR * count and not has_shares:
         fitting = order[_those_that_fit(sizes[order].tolist(), count)]
         if 0 < len(fitting) < len(order) and abs(sizes[fitting].sum() - count) < misses.min():
             taken = fitting

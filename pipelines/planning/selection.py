@@ -145,7 +145,7 @@ def _limit(
     totals = np.bincount(labels, minlength=len(pool.class_names))
     # Numbered classes may skip a number.
     occurs = np.bincount(pool.labels[pool.labels >= 0], minlength=len(totals)) > 0
-    shares = np.pad(equal_sizes(limit, int(occurs.sum())), (0, np.count_nonzero(~occurs)))
+    shares = np.pad(equal_sizes(limit, int(occurs.sum())), (0, int((~occurs).sum())))
     quotas = scattered(np.lexsort((-totals, ~occurs)), shares)
     for short in np.flatnonzero(totals < quotas)[:1]:
         raise FedtfError(

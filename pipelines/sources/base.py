@@ -46,6 +46,8 @@ class Block:
     first_index: int | None = None
     # For rows of text, the name of each one's file.
     files: Coded | None = None
+    # For rows that were converted before, their places in the first source.
+    source_rows: np.ndarray | None = None
 
 
 class Part(NamedTuple):
@@ -71,6 +73,7 @@ class Source:
     vouched: frozenset[int] = frozenset()
     is_label_vouched: bool = False
     notes: tuple[str, ...] = ()
+    recipe: dict[str, Any] = field(default_factory=dict)  # What still holds of an earlier one.
     needs_tensorflow: bool = False
     # Each split's values, if workers can `take` any rows of them. They are then never staged.
     lent: dict[str, Any] = field(default_factory=dict)

@@ -20,6 +20,7 @@ def converted(request: Request) -> Source:
     request.files.use_all(request.files.list(str(stored.folder / MANIFEST)))
     known = {name: value for name, value in vars(stored.schema).items() if value is not None}
     by_client = _CLIENT in request.key_columns and _CLIENT not in known.get("column_names", ())
+    is_normalized = bool(stored.manifest.recipe.get("embedding", {}).get("normalize"))
     return Source(
         parts=[
             Part(name, partial(_read, split, by_client), len(split.info.files))
@@ -27,6 +28,8 @@ def converted(request: Request) -> Source:
         ],
         schema=known,
         task="regression" if stored.schema.is_regression else None,
+        recipe=stored.manifest.lasting_recipe,
+        notes=("Its features were embedded with the old clients' statistics.",) * is_normalized,
     )
 
 
@@ -40,4 +43,5 @@ def _read(split: StoredSplit, by_client: bool, piece: int) -> Iterator[Block]:
         rows.labels,
         row_places(split.dataset.folder / split.info.files[piece].name, 0),
         {_CLIENT: clients} if by_client else {},
+        source_rows=rows.source_rows,
     )

@@ -1,49 +1,73 @@
 """Names of files that make it unsafe to train on those that are of no held-out split."""
 
 import re
+from collections.abc import Iterator
+from itertools import chain
 
-from fedtf.pipelines.sources.splits import shared_steps
+from fedtf.pipelines.sources.splits import WORD, shared_steps
 
-_TRAIN_VAL = r"train(val|[ ._-]val(id(ation)?)?([./]|$))"
-# Too loose to choose a split by, since `latest` has one, and `te` is also Telugu.
-_TRAIN_LIKE, _TEST_LIKE, _TE = "train|trn", "test|tst", "(?<![a-z])te(?![a-z])"
+# Too loose to choose a split by: `latest` has one, and `te` is also Telugu.
+_HELD_OUT_PART = "test|tst|e?val(id(ation)?)?|vld|dev"
+_SHORT_HELD_OUT = {"te", "ts", "va"}
 
 type _Splits = dict[str, str | None]
+type _Words = dict[str, tuple[str, ...]]
 
 
 def doubt_about(splits: _Splits, has_test_source: bool) -> str | None:
     """`splits` has each path's, or None."""
     above = shared_steps([tuple(path.split("/")) for path in splits])
-    own = {path: path.split("/", above)[-1].lower() for path in splits}
-    return (
-        _unnamed_beside_named(splits, has_test_source)
-        or _merged_beside_validation(splits, own)
-        or _test_in_another_spelling(splits, own)
+    own = {path: path.split("/", above)[-1] for path in splits}
+    words = {
+        path: tuple(word.lower() for word in re.findall(rf"{WORD.pattern}|[^\W_]", name))
+        for path, name in own.items()
+    }
+    doubts = chain(
+        _unnamed_beside_named(splits, has_test_source),
+        _merged_beside_a_part(words),
+        (
+            f"{p} may hold held-out rows, but is not plainly named so"
+            for p in _hinted(splits, words)
+        ),
     )
+    return next(doubts, None)
 
 
-def _unnamed_beside_named(splits: _Splits, has_test_source: bool) -> str | None:
+def _unnamed_beside_named(splits: _Splits, has_test_source: bool) -> Iterator[str]:
     """It may hold the rows of all splits. Only a few sites' names can have `train` by chance."""
     named = [path for path in splits if splits[path]]
     held_out = [path for path in named if splits[path] != "train"]
     telling = held_out or (named if has_test_source or 2 * len(named) >= len(splits) else [])
     for other in (path for path in splits if telling and not splits[path]):
-        return f"{telling[0]} is named for the {splits[telling[0]]} split, and {other} for none"
-    return None
+        yield f"{telling[0]} is named for the {splits[telling[0]]} split, and {other} for none"
 
 
-def _merged_beside_validation(splits: _Splits, own: dict[str, str]) -> str | None:
-    merged = {path for path in splits if re.search(_TRAIN_VAL, own[path])}
-    training = [path for path in splits if splits[path] == "train" and path in merged]
-    apart = [path for path in splits if splits[path] == "validation" and path not in merged]
-    return f"{training[0]} may hold the rows of {apart[0]} too" if training and apart else None
+def _merged_beside_a_part(words: _Words) -> Iterator[str]:
+    """Such as `trainval` beside `val` or `train`."""
+    spelt = dict.fromkeys(("valid", "validation", "dev"), "val") | {"trainval": "train val"}
+    paths = {" ".join(spelt.get(w, w) for w in own) + " ": path for path, own in words.items()}
+    for name, path in paths.items():
+        for part in (name.replace("train val ", one, 1) for one in ("val ", "train ")):
+            if paths.get(part, path) != path:
+                yield f"{path} may hold the rows of {paths[part]} too"
 
 
-def _test_in_another_spelling(splits: _Splits, own: dict[str, str]) -> str | None:
-    unnamed = [path for path in splits if not splits[path]]
-    others = {name for name in own.values() if not re.search(_TEST_LIKE, name)}
-    suspects = [path for path in unnamed if own[path] not in others]
-    if not any(re.search(_TRAIN_LIKE, name) for name in others):
-        twins = [path for path in unnamed if own[path] != re.sub(_TE, "tr", own[path]) in others]
-        suspects = twins if 2 * len(twins) == len(unnamed) else []
-    return f"{suspects[0]} may hold test rows, but is not plainly named so" if suspects else None
+def _hinted(splits: _Splits, words: _Words) -> Iterator[str]:
+    """The unnamed paths that the others show to be held out, as `mnisttrain` does `mnisttest`."""
+    names = {"".join(own) for own in words.values()}
+    has_training = "train" in splits.values()
+    are_short = all({"tr", *_SHORT_HELD_OUT} & set(own) for own in words.values())
+    are_short &= any("tr" in own for own in words.values())
+    for path in (path for path in splits if not splits[path]):
+        own, name = words[path], "".join(words[path])
+        twins = {
+            name[: part.start()] + word + name[part.end() :]
+            for part in re.finditer(_HELD_OUT_PART, name)
+            for word in ("train", "trn", "")
+        }
+        if (
+            twins & names
+            or (has_training and any(word.startswith("test") for word in own))
+            or (are_short and "tr" not in own)
+        ):
+            yield path

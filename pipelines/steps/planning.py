@@ -84,12 +84,14 @@ class Planning:
         for digest in digests:
             sources[digest.id[0]]["sha256"].append(digest.sha256)
         given = vars(self.recipe.selection) | vars(self.reading.scanner.values)
-        return {
+        options = {key: option for key, value in given.items() if (option := recorded(value))}
+        earlier = self.reading.scanner.source.recipe
+        return earlier | {
             "dataset": self.name,
             "sources": sources,
             "partition": partitioners.describe(self.recipe.partitioner),
             "seed": int(self.recipe.seed),
-            "options": {key: option for key, value in given.items() if (option := recorded(value))},
+            "options": earlier.get("options", {}) | options,
             "notes": notes,
         }
 

@@ -33,6 +33,7 @@ class Scanned:
     split: str
     data_rows: int
     kept: np.ndarray | None  # the rows' places in the block, unless all were kept
+    source_rows: np.ndarray | None
     labels: Column
     keys: dict[str, Column]
     shape: tuple[int, ...]
@@ -107,6 +108,7 @@ class Scanner:
             split=self.source.parts[block_id[0]].split,
             data_rows=len(block.values),
             kept=kept,
+            source_rows=block.source_rows,
             labels=labels,
             keys=keys,
             shape=shape,

@@ -26,6 +26,7 @@ def survey(
     categories = {at: names for at, names in enumerate(schema.categories or ()) if names}
     tallies = {at: np.zeros((len(SPLITS), len(c)), np.int64) for at, c in categories.items()}
     sums, counts, gaps = np.zeros((3, schema.size))
+    low, high = np.full((2, schema.size), np.nan)
     for values, splits in blocks:
         for at, tally in tallies.items():
             known = (splits != UNUSED) & (values[:, at] >= 0)
@@ -34,12 +35,15 @@ def survey(
         if has_gaps:
             training = values[splits == TRAIN]
             sums += np.nansum(training, axis=0, dtype=np.float64)
+            low = np.fmin(low, np.fmin.reduce(training, 0, initial=np.nan))
+            high = np.fmax(high, np.fmax.reduce(training, 0, initial=np.nan))
             counts += (~np.isnan(training)).sum(0)
             gaps += np.isnan(values[splits != UNUSED]).sum(0)
 
     for at in np.flatnonzero((gaps > 0) & (counts == 0))[:1]:
         raise FedtfError(f"Column {names[at]!r} has no training value to fill its gaps. --drop it.")
-    fills, notes = sums / np.maximum(counts, 1), []
+    # Rounding must not give a constant column a second value.
+    fills, notes = np.fmin(np.fmax(sums / np.maximum(counts, 1), low), high), []
     for at, tally in tallies.items():
         fills[at] = tally[TRAIN].argmax()
         for split, seen in zip(SPLITS, tally):

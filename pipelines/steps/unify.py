@@ -29,7 +29,8 @@ def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
     rows = []
     for block in blocks:
         first = data_rows.get(block.split, 0)
-        rows.append(first + (np.arange(block.data_rows) if block.kept is None else block.kept))
+        kept = np.arange(block.data_rows) if block.kept is None else block.kept
+        rows.append(first + kept if block.source_rows is None else block.source_rows[kept])
         data_rows[block.split] = first + block.data_rows
     for part in source.parts:
         if part.split not in data_rows:

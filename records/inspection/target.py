@@ -14,13 +14,13 @@ from fedtf.records.stream import RecordFile
 
 # Spark's markers, indexes, checksums, notes, and the pictures that records are made from.
 _OTHER_FILES = (
-    r"^_(?!.*tfrec)|\.(json|txt|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml)$"
+    r"^_(?!.*tfrec)|\.(json|txt|log|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml)$"
 )
 _RECORD_FILES = r"tfrec|\.tfr\b|\.record|\d-of-\d|^part-"
 
 
 class Targets(NamedTuple):
-    datasets: list[StoredDataset]
+    datasets: list[Path]
     files: list[RecordFile]
     is_one_named_file: bool
 
@@ -29,15 +29,15 @@ def open_target(locations: Sequence[str]) -> StoredDataset | list[RecordFile]:
     """One dataset, or any number of files."""
     datasets, files, _ = open_targets(locations)
     if datasets and (files or len(datasets) > 1):
-        raise FedtfError(f"{datasets[0].folder} is a dataset. Give it by itself.")
-    return datasets[0] if datasets else files
+        raise FedtfError(f"{datasets[0]} is a dataset. Give it by itself.")
+    return StoredDataset(datasets[0]) if datasets else files
 
 
 def open_targets(locations: Sequence[str]) -> Targets:
     given = (storage.as_path("/dev/stdin" if at == "-" else at) for at in locations)
     paths = list(dict.fromkeys(path for pattern in given for path in _expanded(pattern)))
     found = dict.fromkeys(target for path in paths for target in _targets_at(path))
-    datasets = [StoredDataset(path) for path, is_dataset in found if is_dataset]
+    datasets = [path for path, is_dataset in found if is_dataset]
     files = [path for path, is_dataset in found if not is_dataset]
     return Targets(datasets, list(map(RecordFile, files)), len(files) == 1 and files[0] in paths)
 
@@ -46,16 +46,22 @@ def _targets_at(path: Path) -> list[tuple[Path, bool]]:
     """Each with whether it is a dataset, as those are in a folder of datasets."""
     if _is_dataset(path):
         return [(path, True)]
-    files = _record_files(path)
-    inner = set(filter(_is_dataset, {file.parent for file in files})) if path.is_dir() else ()
-    return [(file.parent, True) if file.parent in inner else (file, False) for file in files]
+    from fedtf.records.listing import files_at  # Slow to import, and datasets do not need it.
+
+    files = [path] if storage.is_pipe(path) else list(map(storage.as_path, files_at(path)))
+    if not path.is_dir():
+        return [(file, False) for file in files]
+    inner = dict.fromkeys(filter(_is_dataset, dict.fromkeys(file.parent for file in files)))
+    loose = [file for file in files if file.parent not in inner]
+    loose = _record_files(loose, may_be_none=bool(inner))
+    return [(folder, True) for folder in inner] + [(file, False) for file in loose]
 
 
 def _expanded(path: Path) -> list[Path]:
     """A quoted glob of datasets means what it would if the shell had expanded it."""
     if path.exists():
         return [path]
-    from fedtf.records.listing import in_natural_order, matches  # See `_record_files`.
+    from fedtf.records.listing import in_natural_order, matches  # See `_targets_at`.
 
     is_file = matches(path)
     found = {name: storage.as_path(name) for name in in_natural_order(is_file)}
@@ -70,15 +76,13 @@ def _is_dataset(path: Path) -> bool:
     )
 
 
-def _record_files(path: Path) -> list[Path]:
-    from fedtf.records.listing import files_at  # Slow to import, and datasets do not need it.
-
-    files = [path] if storage.is_pipe(path) else list(map(storage.as_path, files_at(path)))
-    if not path.is_dir():
-        return files
-    files = [file for file in files if not re.search(_OTHER_FILES, file.name, re.I)] or files
-    named = {file for file in files if re.search(_RECORD_FILES, file.name, re.I)}
-    return [file for file in files if not named or file in named or _starts_with_a_record(file)]
+def _record_files(files: list[Path], may_be_none: bool) -> list[Path]:
+    """Those of a folder's files. Unless there `may_be_none`, the likeliest show what is wrong."""
+    likely = [file for file in files if not re.search(_OTHER_FILES, file.name, re.I)]
+    named = {file for file in likely if re.search(_RECORD_FILES, file.name, re.I)}
+    if not (named or may_be_none):
+        return likely or files
+    return [file for file in likely if file in named or _starts_with_a_record(file)]
 
 
 def _starts_with_a_record(path: Path) -> bool:

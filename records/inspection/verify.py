@@ -70,7 +70,11 @@ def _shard_counts(paths: Iterable[Path]) -> Counter[tuple[str, ...]]:
     return Counter(match.groups() for match in matches if match)
 
 
-def _verify_dataset(stored: StoredDataset) -> Verdict:
+def _verify_dataset(folder: Path) -> Verdict:
+    try:
+        stored = StoredDataset(folder)
+    except FedtfError as error:
+        return Verdict(1, problems=[str(error)])
     manifest = stored.manifest
     records = {file.name: file.rows for split in manifest.splits.values() for file in split.files}
     verdict = Verdict(len(records), sum(records.values()))

@@ -66,10 +66,14 @@ def test_verify_passes_no_damaged_file_by(tmp_path, files, cli):
 
 def test_datasets_inside_a_folder_are_verified_by_their_manifests(tmp_path, files, cli):
     files("loose.tfrecord")
-    _, second = (sites(tmp_path / "runs" / name, "a b c") for name in "ab")
+    first, second = (sites(tmp_path / "runs" / name, "a b c") for name in "ab")
     assert cli("verify", tmp_path).out == "OK: 13 records in 7 files\n"
     next(second.glob("*tfrecord*")).write_bytes(b"")
     assert "cut: the manifest lists" in cli("verify", tmp_path).out
+    (first / "manifest.json").unlink()
+    for file in second.glob("*tfrecord*"):
+        file.unlink()
+    assert "FAILED: 4 problems" in cli("verify", tmp_path).out
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import fedtf
 from fedtf import FedtfError
 from fedtf.pipelines.partitioners.file_names import clients_of
+from fedtf.pipelines.sources.split_doubts import doubt_about
 from fedtf.pipelines.sources.splits import splits_of_files
 from support import stored
 
@@ -45,6 +46,7 @@ def npz(file):
         "adult.data adult.test",
         "SPECT.train SPECT.test",
         "train_val.csv test_holdout.csv",
+        "TrainValencia.csv TestValencia.csv",
         "train_val_2023.csv final_test_set.csv",
         "optdigits.tra optdigits.tes",
         "train_delays_train.csv train_delays_test.csv",
@@ -68,10 +70,15 @@ def test_a_file_of_no_split_beside_one_that_is_held_out_is_refused(convert, fold
     ("names", "doubt"),
     [
         ("train.csv full.csv", "full.csv for none"),
-        ("train.csv testdf.csv testdf2.csv", "testdf.csv may hold test rows"),
-        ("mnisttrain.csv mnisttest.csv", "mnisttest.csv may hold test rows"),
-        ("a_trn.csv a_tst.csv", "a_tst.csv may hold test rows"),
-        ("tr/a.csv te/a.csv", "te/a.csv may hold test rows"),
+        ("train.csv testdf.csv testdf2.csv", "testdf.csv may hold held-out"),
+        ("mnisttrain.csv mnisttest.csv", "mnisttest.csv may hold held-out"),
+        ("a_trn.csv a_tst.csv", "a_tst.csv may hold held-out"),
+        ("tr/a.csv te/a.csv", "te/a.csv may hold held-out"),
+        ("a_tr.csv a_va.csv a_te.csv b_tr.csv", "a_te.csv may hold held-out"),
+        ("mnisttrain.csv mnistval.csv", "mnistval.csv may hold held-out"),
+        ("a.csv a_tst.csv", "a_tst.csv may hold held-out"),
+        ("train_val_2020.csv val_2020.csv test.csv", "may hold the rows of .*/val_2020.csv"),
+        ("train.csv trainval.csv test.csv", "may hold the rows of .*/train.csv"),
         ("train.csv val.csv trainval.csv test.csv", "trainval.csv may hold the rows of .*val.csv"),
         ("train_val.csv dev.csv", "train_val.csv may hold the rows of .*dev.csv"),
     ],
@@ -88,6 +95,7 @@ def test_rows_that_may_be_held_out_are_not_trained_on(convert, folder, names, do
         "dev1.csv dev2.csv",
         "Train-Station.csv Harbour.csv Market.csv",
         "en.csv te.csv tr.csv",
+        "Trnava.csv Pitesti.csv strain.csv intestine.csv",
     ],
 )
 def test_other_files_are_all_training_rows(convert, folder, names):
@@ -149,6 +157,7 @@ def test_each_site_s_files_go_to_their_splits_and_to_one_client(form, sites, wor
         for word, split in zip(words, ("train", "validation", "test"))
     }
     splits = dict(zip(files, splits_of_files(list(files))))
+    assert doubt_about(splits, False) is None
     assert {path: (client, splits[path]) for path, client in clients_of(splits).items()} == files
 
 
@@ -188,6 +197,8 @@ def test_no_split_of_an_npz_is_lost(convert, npz, names, split):
 def test_an_npz_s_whole_array_is_not_trained_on_beside_its_test_rows(convert, npz):
     with pytest.raises(FedtfError, match="rows of X_test are also in X,"):
         convert("npz", source=npz("a.npz", X=X, y=Y, X_test=X[4:], y_test=Y[4:]))
+    few_kinds = npz("b.npz", x=X % 4, y=Y, x_test=X[4:] % 4, y_test=Y[4:])
+    assert len(stored(convert("npz", source=few_kinds)).y) == 6
 
 
 def test_an_npz_s_label_may_be_named_as_its_training_array_is(convert, npz):

@@ -8,7 +8,7 @@ from scipy import ndimage
 import fedtf
 from fedtf import Augment, FedtfError, Field, FixedPoint, Parser
 from fedtf.reader.augment import moved
-from support import gathered, write_dataset
+from support import gathered, images, write_dataset
 
 PIXELS = (0, 1, 2)
 # A batch of 4 takes plain ops, and one of 128 takes XLA.
@@ -196,3 +196,33 @@ def test_channels_first_is_refused_where_it_would_mix_them_up(tmp_path, options)
     assert len(fedtf.load(path, parser=Parser(normalize="unit"))) == 2
     with pytest.raises(FedtfError, match="channels last"):
         fedtf.load(path, parser=Parser(**options))
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 12), (4, 8, 8)])
+def test_no_picture_is_augmented_along_its_channels(tmp_path, shape):
+    path = write_dataset(tmp_path / "d", {"train": (*images(2, shape), [2])})
+    with pytest.raises(FedtfError, match="channels last"):
+        fedtf.load(path, parser=Parser(augment=Augment(pad=2)))
+
+
+@pytest.mark.parametrize("normalize", ["dataset", "client"])
+@pytest.mark.parametrize("channels", [3, 9])
+def test_each_sensor_of_a_series_has_its_own_statistics(tmp_path, normalize, channels):
+    x = np.random.default_rng(0).normal(5, 1, (20, 18, channels)) * 10.0 ** np.arange(channels)
+    path = write_dataset(tmp_path / "d", {"train": (x, np.arange(20) % 2, [10, 10])})
+    found, _ = gathered(fedtf.load(path, parser=Parser(normalize=normalize)).batches(20))
+    np.testing.assert_allclose([found.mean((0, 1)) + 1, found.std((0, 1))], 1, atol=1e-5)
+
+
+def test_statistics_on_the_unit_scale_are_refused_for_pixels_that_are_not_bytes(tmp_path):
+    x, y = images(4)
+    path = write_dataset(tmp_path / "d", {"train": (np.float32(x), y, [4])})
+    with pytest.raises(FedtfError, match="only uint8 images"):
+        fedtf.load(path, parser=Parser(normalize=(0.13, 0.31)))
+
+
+def test_a_constant_column_stays_so_when_its_gaps_are_filled(tmp_path):
+    x = np.where(np.arange(500)[:, None] < 10, [np.nan, 0.1 + 0.2], [0.1, 0.3])
+    out = fedtf.convert({"train": (x, np.arange(500) % 2)}, tmp_path / "d", missing="mean")
+    found, _ = gathered(fedtf.load(out, parser=Parser(normalize="dataset")).batches(500))
+    assert not found.any()

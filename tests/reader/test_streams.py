@@ -1,3 +1,4 @@
+import itertools
 import shutil
 from collections import OrderedDict
 from unittest.mock import Mock
@@ -256,6 +257,8 @@ def test_whole_clients_as_one_batch_share_a_trace(small, memory):
         lambda d: d.shard(0, 2, by="files"),
         lambda d: d.rounds(7, 4, seed=0),
         lambda d: d.rounds(batch_size=4, seed=0, cohorts=[[0, 1], [2]]),
+        lambda d: d.rounds(batch_size=4, seed=0, cohorts=itertools.repeat([0, 1])),
+        lambda d: d.per_device(8, [0, 1], seed=0),
     ],
 )
 def test_mistakes_are_errors(small, mistake):

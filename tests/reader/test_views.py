@@ -87,3 +87,8 @@ def test_changing_the_counts_does_not_change_the_view(small):
     data = small.load()
     data.label_counts[:] = 0
     assert data.label_counts.sum() == 300
+
+
+def test_a_client_with_no_rows_is_no_batch(small):
+    client = small.load("test").client(1)
+    assert list(client.batches(len(client))) == []
