@@ -67,7 +67,9 @@ process("svhn", "svhn", "svhn", folder / "svhn")
 process("npz", "npz", "npz", folder / "a.npz")
 process("mnist in LUPA's records", "mnist", "lupa", folder / "lupa")
 process("digits", "digits", "digits", "", clients=10, limit=f"import sklearn.datasets\n{EMPTY_JOB}")
-process("tfds:mnist, raw,", "tfds:mnist", "tfds", mnist)
+process("mnist in fedtf's records", "fedtf", "tfds", mnist)
+raw = shutil.copytree(mnist, folder / "raw", ignore=shutil.ignore_patterns("manifest.json"))
+process("tfds:mnist, raw,", "tfds:mnist", "tfds", raw)
 pixels = {split: per_row.idx(source("mnist"), split) for split in ("train", "test")}
 pixels = {split: (x.reshape(-1, 28, 28, 1), y) for split, (x, y) in pixels.items()}
 process("tfds:mnist, in PNGs,", "tfds:mnist", "tfds", generated.tfds_images(folder / "png", pixels))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 SPLITS = ("train", "validation", "test")
+_NARROWEST_PICTURE = 16
 
 
 class Rows(NamedTuple):
@@ -55,13 +56,17 @@ class Schema:
         return self.dtype == "uint8" and len(self.shape) in (2, 3)
 
     @property
-    def channels(self) -> int:
-        """How many statistics there are: a table's columns, or the last axis.
+    def is_series(self) -> bool:
+        """Whether rows are `(time, channels)`: two axes, too narrow to be a grey picture."""
+        if len(self.shape) != 2 or self.is_image:
+            return False
+        length, width = self.shape
+        return length > width if width < _NARROWEST_PICTURE else length >= 4 * width
 
-        Two axes are a grey picture, which has one, unless they are long and narrow, as a series is.
-        """
-        is_plane = len(self.shape) == 2 and (self.is_image or self.shape[0] < 2 * self.shape[1])
-        return 1 if is_plane else self.shape[-1]
+    @property
+    def channels(self) -> int:
+        """How many statistics there are: a table's columns, or the last axis. A plane has one."""
+        return 1 if len(self.shape) == 2 and not self.is_series else self.shape[-1]
 
     @property
     def unit(self) -> float:

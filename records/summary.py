@@ -49,6 +49,7 @@ def describe_rows(schema: Schema) -> str:
     )
     text = sum(map(bool, schema.categories or ()))
     values = f"{'×'.join(map(str, schema.shape))} {schema.dtype}"
+    values += " (time × channels)" * schema.is_series
     return f"{values}{f' ({text:,} categorical)' * bool(text)}, {task}"
 
 

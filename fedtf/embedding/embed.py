@@ -47,6 +47,10 @@ def embed(
             f"{stored.folder} holds {describe_rows(schema)}. VGG16 embeds grey or RGB images of "
             "uint8, not tables or other arrays."
         )
+    if "train" not in stored.splits:
+        raise FedtfError(
+            f"{stored.folder} has no training rows. Embed first, and export afterwards."
+        )
     if normalize not in (None, *BY_CLIENT):
         raise unknown("normalization for embedding", normalize, BY_CLIENT)
     whole_number("size", SMALLEST if size is None else size, SMALLEST, 4096)
@@ -148,7 +152,8 @@ class _Job:
             yield under_way.popleft()._replace(values=features)
 
     def _inputs(self, split: StoredSplit, rows: Rows) -> tuple[np.ndarray, ...]:
-        pixels = rows.values.reshape(-1, *self._stored.schema.shape)
+        schema = self._stored.schema
+        pixels = rows.values.reshape(-1, *schema.shape[:2], schema.channels)
         if not self._scalings:
             return (pixels,)
         scaling = self._scalings[split.name].of(rows.clients - self._stored.manifest.first_client)

@@ -19,8 +19,19 @@ def fitted(x: Any, size: int | None) -> Any:
         wanted = tuple(size or ops.maximum(side, SMALLEST) for side in ops.shape(x)[1:3])
     elif (wanted := resized(sides, size)) == sides:
         return x
-    shrinks = size is not None and (None in sides or size < max(sides))
-    return ops.image.resize(x, wanted, antialias=shrinks, data_format="channels_last")
+    if size is None or (None not in sides and size >= max(sides)):
+        return ops.image.resize(x, wanted, data_format="channels_last")
+    # TensorFlow's own antialiasing does not run under XLA.
+    down, across = (_smoothing(side, size) for side in ops.shape(x)[1:3])
+    return ops.einsum("niwc,wj->nijc", ops.einsum("nhwc,hi->niwc", x, down), across)
+
+
+def _smoothing(side: Any, size: int) -> Any:
+    """`[side, size]`: bilinear weights along one axis, as wide as a new pixel if that is wider."""
+    step = ops.cast(side, "float32") / size
+    old, new = (ops.cast(ops.arange(count), "float32") + 0.5 for count in (side, size))
+    weights = ops.relu(1 - ops.abs(old[:, None] - new * step) / ops.maximum(step, 1))
+    return weights / ops.sum(weights, 0)
 
 
 def averaging(side: Any, cells: int) -> Any:

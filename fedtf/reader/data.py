@@ -317,7 +317,8 @@ class Data:
         """Writes a dataset of VGG16's features, with the same splits, clients and rows."""
         from fedtf.embedding.embed import embed
 
-        if len(self) != self._supply.split.info.rows:
+        split = self._supply.split
+        if (len(self), self.num_clients) != (split.info.rows, len(split.client_sizes)):
             raise FedtfError("embed takes a whole dataset. For one client, export it first.")
         return embed(
             self._supply.stored.folder,

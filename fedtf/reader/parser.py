@@ -67,6 +67,11 @@ class Parser:
         if self.augment and len(schema.shape) not in (2, 3):
             raise FedtfError(f"augment needs images, and these rows have the shape {schema.shape}.")
         by_channel = self.normalize in ("dataset", *BY_CLIENT)
+        if self.augment and by_channel and schema.is_series:
+            raise FedtfError(
+                f"Rows of the shape {schema.shape} are normalised as (time, channels), which "
+                "augment would mix. If they are pictures, convert x[..., None]."
+            )
         if (self.augment or by_channel) and _has_channels_first(schema.shape, bool(self.augment)):
             raise FedtfError(
                 f"These images have the shape {schema.shape}, and the parser needs their channels "

@@ -104,14 +104,18 @@ class ByFile(Owners):
             if given is None:
                 raise FedtfError(f"The source has a {split} split. Add {option}=FILE, its owners.")
             kept = pool.rows[pool.origin == SPLITS.index(split)]
-            if len(given) not in (rows, len(kept)):
+            if pool.was_converted:
+                if (rows := len(given)) <= kept.max(initial=-1):
+                    raise FedtfError(
+                        f"{option}= gives {rows:,} owners, and source_rows reach {kept.max():,}. "
+                        "Give one for each row of the first source, in its order."
+                    )
+            elif len(given) not in (rows, len(kept)):
                 raise FedtfError(
                     f"{option}= gives {len(given):,} owners, and the source's {split} split has "
                     f"{rows:,} rows." + _title_hint(given, len(given) - rows)
                 )
-            if len(given) == len(kept):
-                kept = np.argsort(np.argsort(kept, kind="stable"), kind="stable")
-            part = columns.column_of(given[kept])
+            part = columns.column_of(given[kept] if len(given) == rows else given)
             if columns.gaps(part).any() or not (isinstance(part, Coded) or _are_ids(part)):
                 raise FedtfError(f"{option}= must hold names, or whole numbers from 0 up.")
             parts.append(part)

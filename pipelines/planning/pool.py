@@ -21,3 +21,5 @@ class Pool:
     keys: dict[str, Column]
     # How many data rows each of the source's splits has, unusable ones included.
     data_rows: dict[str, int]
+    # Whether `rows` count through an earlier source, of which these may be only some.
+    was_converted: bool = False

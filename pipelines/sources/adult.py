@@ -4,6 +4,7 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import lookup
 from fedtf.pipelines.sources.base import Part
 from fedtf.pipelines.sources.dialect import read_head
+from fedtf.pipelines.sources.download import DOWNLOADS
 from fedtf.pipelines.sources.files import SourceFile
 from fedtf.pipelines.sources.table import Cell, Table
 from fedtf.pipelines.sources.text import TextFile
@@ -56,12 +57,16 @@ SCHEMA = {
 }
 
 
-def check_is_not_merged(file: SourceFile) -> None:
+def check_none_is_merged(files: list[SourceFile]) -> None:
     """The usual adult.csv has the 48,842 rows of both splits."""
-    if len(list(filter(str.strip, TextFile.open(file).whole().splitlines()))) > 45_000:
-        raise FedtfError(
-            f"{file} holds the test rows too. Give adult.data, or this file alone with --test."
-        )
+    published = {download.size for download in DOWNLOADS["adult"]}
+    for file in files:
+        if file.size in published or ".tfrecords" in file.basename:
+            continue
+        if len(list(filter(str.strip, TextFile.open(file).whole().splitlines()))) > 45_000:
+            raise FedtfError(
+                f"{file} holds the test rows too. Give adult.data, or this file alone with --test."
+            )
 
 
 def part(split: str, file: SourceFile) -> Part:
@@ -81,6 +86,9 @@ def part(split: str, file: SourceFile) -> Part:
     shift = len(header) == len(wanted) and free[0]
     found = {name: lookup(name, header) for name in wanted}
     named = {name: at + shift for name, at in found.items() if at is not None}
+    if header and free[0] == 0 and header[0] in ("", "Unnamed: 0"):
+        absent = ", ".join(name for name in wanted if name not in named)
+        raise FedtfError(f"{file} has an index, and lacks one of {absent}. Convert it as csv.")
     # Copies rename some columns (gender, class), so those take the places left, in order.
     left = iter(at for at in free if at not in named.values())
     *features, label = (

@@ -5,12 +5,15 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from functools import partialmethod
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.sources.files import Listing, SourceFile
+
+_LONGEST_WAIT = 60  # seconds
 
 
 class Download(NamedTuple):
@@ -31,10 +34,15 @@ DOWNLOADS = {
 
 @contextmanager
 def few_retries() -> Iterator[None]:
-    """TFDS's own ten retries take over three minutes to find that there is no network."""
+    """TFDS's own ten retries take over three minutes to find that there is no network.
+
+    It would also wait for ever on a server that stalls.
+    """
     from tensorflow_datasets.core.download import downloader
 
-    with mock.patch.object(downloader, "MAX_RETRIES", 2):
+    session = downloader.requests.Session
+    get = partialmethod(session.get, timeout=_LONGEST_WAIT)
+    with mock.patch.object(downloader, "MAX_RETRIES", 2), mock.patch.object(session, "get", get):
         yield
 
 
@@ -60,12 +68,19 @@ def fetch(dataset: str) -> Listing:
             paths = manager.download(list(urls))
     except Exception as error:  # From requests, from TFDS, or from the disk.
         changed = "Checksum" in type(error).__name__
-        cause = "a file differs from the publisher's checksum" if changed else type(error).__name__
+        cause = "a file differs from the publisher's checksum" if changed else f"{error!s:.200}"
         raise FedtfError(
             f"Could not download {dataset} ({cause}). Fetch {' '.join(d.url for d in downloads)} "
             "into a folder, and pass that as --source."
         ) from None
-    return [SourceFile.at(str(path), d.name) for path, d in zip(paths, downloads)]
+    # Named with the cache's folder, so that a message on a damaged one says where it is.
+    files = [
+        SourceFile.at(str(path), f"{path.parent}/{d.name}") for path, d in zip(paths, downloads)
+    ]
+    for file, download in zip(files, downloads):
+        if download.size not in (0, file.size):
+            raise FedtfError(f"{file.url} has been damaged since its download. Delete it.")
+    return files
 
 
 def _bars() -> object:

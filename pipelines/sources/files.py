@@ -109,7 +109,9 @@ class SourceFile:
     def naming_damage(self) -> Iterator[None]:
         try:
             yield
-        except _UNPACKING_ERRORS as error:
+        except (*_UNPACKING_ERRORS, ValueError) as error:
+            if isinstance(error, ValueError) and "BZip2" not in str(error):
+                raise
             raise FedtfError(
                 f"{self} is cut or damaged ({error}). Is the download complete?"
             ) from None

@@ -25,6 +25,7 @@ _MOST_BARE_ROWS = 10  # A few rows may all be zeros.
 # Put before each row's pairs, so that all rows can be parsed as one two-column table.
 _ROW_MARK = b" -1:0 "
 _PAIR = re.compile(rb"(\d+):([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity))", re.I)
+_LISTED = re.compile(rb"[-+.\de]+(,[-+.\de]*)+")
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,11 @@ def libsvm(request: Request) -> Source:
     rows = _cleaned(head.encode()).split(b"\n")[_title_lines(head) :]
     labels = [words[0] for row in rows if (words := row.split(None, 1))]
     form = Libsvm(text_labels=sum(map(_is_number, labels)) * 2 < len(labels))
+    for label in filter(_LISTED.fullmatch, labels if form.text_labels else ()):
+        raise FedtfError(
+            f"{texts[0][1].file} has the label {label[:40].decode()!r}, and a row takes one label, "
+            "with a decimal point. If it is a table, convert it as csv."
+        )
     return Source(parts=form.parts(texts), from_text=True, notes=tuple(notes))
 
 
@@ -159,7 +165,7 @@ def _dense(
 def _cleaned(content: bytes) -> bytes:
     """The same lines, with spaces as the only separator, and no comments or query ids."""
     if b"#" in content:
-        content = re.sub(rb"#[^\n]*", b"", content)
+        content = re.sub(rb"(?<![A-Za-z])#[^\n]*", b"", content)
     if b"q" in content:
         content = re.sub(rb"qid:\d+", b"", content)
     if b"," in content:

@@ -91,7 +91,9 @@ def _cifar100(search: Search) -> Source | None:
 
 
 def _svhn(search: Search) -> Source | None:
-    return search.parts(_svhn_part, train=r"train_32x32\.mat", test=r"test_32x32\.mat")
+    source = search.parts(_svhn_part, train=r"train_32x32\.mat", test=r"test_32x32\.mat")
+    extra = search.one(r"extra_32x32\.mat")
+    return source and replace(source, notes=(f"Did not read {extra.basename}.",) if extra else ())
 
 
 def _svhn_part(split: str, file: SourceFile) -> Part:
@@ -99,15 +101,12 @@ def _svhn_part(split: str, file: SourceFile) -> Part:
 
 
 def _adult(search: Search) -> Source | None:
-    train, test = (
-        rf"adult[._-]({words})(\.(csv|txt))?|{split}\.csv"
-        for split, words in (("train", "data|train"), ("test", "test"))
-    )
-    if not search.one(train):
-        train = r"adult(\.(csv|txt))?"
-        if (file := search.one(train)) and search.one(test):
-            adult.check_is_not_merged(file)
-    return search.parts(adult.part, train=train, test=test)
+    words = dict(zip(SPLITS, ("train", "val|valid|validation", "test")))
+    patterns = {s: rf"adult[._-]({w})(\.(csv|txt))?|({w})\.csv" for s, w in words.items()}
+    patterns["train"] += r"|adult[._-]data(\.(csv|txt))?"
+    if not search.one(patterns["train"]):
+        patterns["train"] = r"adult(\.(csv|txt))?"
+    return search.parts(adult.part, **patterns)
 
 
 def _epsilon(search: Search) -> Source | None:
@@ -144,7 +143,7 @@ def _pictures(shape: tuple[int, ...], class_names: tuple[str, ...] | None) -> di
 
 
 _FASHION = "fashion|(?<![a-z])f[-_]?mnist"
-_OTHER_MNISTS = "[ekq]mnist|mnist_corrupted"
+_OTHER_MNISTS = "([ekq]|not.?|med|kuzushiji.?)mnist|mnist_corrupted"
 _IDX_FORMS = (_idx, _keras_npz, _lupa, _prepared_by_tfds)
 _CLOTHES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 CIFAR10_CLASSES = tuple("airplane automobile bird cat deer dog frog horse ship truck".split())
@@ -154,12 +153,14 @@ mnist = Published(
     forms=_IDX_FORMS,
     own="mnist",
     foreign=f"{_FASHION}|{_OTHER_MNISTS}",
+    lookalike=("fashion_mnist", [9, 0, 0, 3, 0, 2, 7, 2, 5, 5, 0, 9]),
 )
 fashion_mnist = Published(
     schema=_pictures((28, 28, 1), tuple(_CLOTHES.split(","))),
     forms=_IDX_FORMS,
     own=_FASHION,
-    foreign=f"/mnist|{_OTHER_MNISTS}",
+    foreign=f"(^|/)mnist(?!.?fashion)|{_OTHER_MNISTS}",
+    lookalike=("mnist", [5, 0, 4, 1, 9, 2, 1, 3, 1, 4, 3, 5]),
 )
 cifar10 = Published(
     schema=_pictures(images.CIFAR_SHAPE, CIFAR10_CLASSES),
@@ -188,6 +189,7 @@ adult_census = Published(
     own="adult",
     single=adult.part,
     missing="drop",
+    check_apart=adult.check_none_is_merged,
 )
 epsilon = Published(
     schema={

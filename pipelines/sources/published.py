@@ -3,18 +3,22 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
+
 from fedtf.errors import FedtfError
-from fedtf.pipelines.sources.base import Part, Request, Source
+from fedtf.pipelines.sources.base import Block, Part, Request, Source
 from fedtf.pipelines.sources.download import DOWNLOADS, fetch
 from fedtf.pipelines.sources.files import ARCHIVE, PACKED, Listing, SourceFile, matching
 from fedtf.records import storage
 
 # Finds a dataset among files. Returns None if they are not in its form.
 Form = Callable[["Search"], Source | None]
+_IDX_NAME = r"(train|t10k)-\w+[-.]idx\d-ubyte"
 
 
 @dataclass(frozen=True)
@@ -49,19 +53,31 @@ class Published:
     # Reads one file that the user has named, whatever its name.
     single: Callable[[str, SourceFile], Part] | None = None
     missing: str = "error"
+    # The name and first training labels of a dataset whose files have the same names and form.
+    lookalike: tuple[str, list[int]] | None = None
+    # Given the files of a source that has a test split.
+    check_apart: Callable[[list[Any]], None] = lambda files: None
 
     def __call__(self, request: Request) -> Source:
         source = self._find(request, request.location, "train")
         if request.test_location:
-            tests = self._find(request, request.test_location, "test").parts
+            found = self._find(request, request.test_location, "test").parts
+            if not (tests := [part for part in found if part.split == "test"]):
+                raise self._not_found(request, request.test_location, "the test split of ")
             parts = [part for part in source.parts if part.split != "test"]
-            source = replace(source, parts=parts + [p for p in tests if p.split == "test"])
+            source = replace(source, parts=parts + tests)
         splits = {part.split for part in source.parts}
         is_file = storage.as_path(request.location or ".").is_file()
         for split in ("train",) if is_file or request.holds_test_out else ("train", "test"):
             if split not in splits:
                 raise self._not_found(request, request.location, f"the {split} split of ")
-        return replace(source, schema={**source.schema, **self.schema}, missing=self.missing)
+        if "test" in splits:
+            self.check_apart(request.files.used)
+        first, *rest = source.parts
+        if self.lookalike:
+            first = first._replace(read=partial(_unless_lookalike, *self.lookalike, first.read))
+        schema = source.schema | self.schema
+        return replace(source, parts=[first, *rest], schema=schema, missing=self.missing)
 
     def _find(self, request: Request, location: str | None, split: str) -> Source:
         own: Listing = []
@@ -74,10 +90,12 @@ class Published:
                 listing = [f for f in listing if not re.search(self.foreign, inner[f], re.I)]
                 own = [f for f in listing if re.search(self.own, inner[f], re.I)]
             elif len(listing) == 1 and self.single and ".tfrecords" not in listing[0].basename:
-                if listing[0] in request.files.used:
+                if [listing[0]] == request.files.used:
                     raise FedtfError("--source and --test-source are the same file.")
                 return Source(parts=[self.single(split, request.files.use(listing[0]))])
             elif re.search(r"idx\d-ubyte", listing[0].basename) and len(listing) == 1:
+                if not re.fullmatch(_IDX_NAME + PACKED, listing[0].basename, re.I):
+                    raise FedtfError(f"Give {location} and its fellows their publisher's names.")
                 listing = request.files.list(str(storage.as_path(location).parent))
         for files in chain([own], self._with_archives(request, listing)):
             for form in self.forms:
@@ -93,3 +111,12 @@ class Published:
     def _not_found(self, request: Request, location: str | None, what: str = "") -> FedtfError:
         names = ", ".join(download.name for download in DOWNLOADS[request.name])
         return FedtfError(f"{location} does not hold {what}{request.name}. It comes as {names}.")
+
+
+def _unless_lookalike(
+    name: str, labels: list[int], read: Callable[[int], Iterator[Block]], piece: int
+) -> Iterator[Block]:
+    for block in read(piece):
+        if isinstance(block.labels, np.ndarray) and block.labels[: len(labels)].tolist() == labels:
+            raise FedtfError(f"{block.place(0)}: these are the rows of {name}. Name that dataset.")
+        yield block

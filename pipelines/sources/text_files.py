@@ -12,8 +12,8 @@ from fedtf.pipelines.sources.splits import splits_of_files
 from fedtf.pipelines.sources.text import TextFile
 from fedtf.records import storage
 
-# Tables that are not text, and archives, which are opened only when they are named.
-_UNREAD = rf"\.(xls[xmb]?|ods|parquet|feather|sav|dta|7z|rar)$|{ARCHIVE}"
+# Tables that are not text, leftovers, and archives, which are opened only when they are named.
+_UNREAD = rf"\.(xls[xmb]?|ods|parquet|feather|sav|dta|7z|rar|part|crdownload|bak)$|{ARCHIVE}"
 _PROSE = r"readme|.*\.(md|html|names|pdf)$"
 _MOST_NAMED = 10
 # Files with fewer lines may be the same by chance.
@@ -63,8 +63,14 @@ def _unpacked_name(file: SourceFile) -> str:
 
 def _tables(listing: Listing, suffixes: str) -> Listing:
     chosen = matching(matching(listing, suffixes + PACKED), f"^(?!{_PROSE}|.*({_UNREAD}))")
-    unpacked = {file.name for file in chosen}
-    return [f for f in chosen if (n := _unpacked_name(f)) == f.name or n not in unpacked]
+    # Of one file in several packings, the plain one comes first.
+    forms: dict[str, SourceFile] = {}
+    for file in chosen:
+        forms.setdefault(_unpacked_name(file), file)
+    for name, file in forms.items():
+        if (unscaled := forms.get(re.sub(r"[._]scale(?=(\.\w+)?$)", "", name), file)) != file:
+            raise FedtfError(f"{unscaled} and {file} are two versions. Give a glob that names one.")
+    return list(forms.values())
 
 
 def _refuse_copies(texts: Iterable[TextFile]) -> None:

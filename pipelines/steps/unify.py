@@ -62,6 +62,7 @@ def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
         class_names=class_names,
         keys=keys,
         data_rows=data_rows,
+        was_converted=blocks[0].source_rows is not None,
     )
 
 

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+from functools import partial
 from itertools import pairwise
 
 import h5py
@@ -265,4 +266,8 @@ def test_a_large_array_is_predicted_as_it_is_embedded(tiny, shape, monkeypatch, 
 def test_a_wide_image_is_smoothed_as_it_is_narrowed(tiny):
     x, _ = images(2, (20, 90, 3))
     smooth = tf.image.resize(x, (32, 32), antialias=True).numpy()
-    close(VGG16(tiny)(x, size=32), reference((smooth / 255 - MEAN) / STD)[:, 0, 0])
+    expected = reference((smooth / 255 - MEAN) / STD)[:, 0, 0]
+    any_size = [tf.TensorSpec([None, None, None, 3], tf.uint8)]
+    model = partial(VGG16(tiny), size=32)
+    for options in ({"jit_compile": True}, {"input_signature": any_size}):
+        close(tf.function(lambda x: model(x), **options)(x), expected)

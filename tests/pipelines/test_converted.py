@@ -44,7 +44,11 @@ def test_named_clients_can_be_kept_while_rows_are_held_out(convert, file):
 
 
 def test_saved_rows_and_owners_count_as_in_the_first_source(convert):
-    first = convert({"train": (np.arange(40)[:, None], np.arange(40) % 2)}, clients=3)
+    first = convert(
+        {"train": (np.arange(40)[:, None], np.arange(40) % 2)}, clients=3, rows=range(5, 39)
+    )
+    with pytest.raises(FedtfError, match="34 owners, and source_rows reach 38"):
+        convert("fedtf", source=first, partition=ByFile(np.arange(34) % 2))
     second = convert(
         "fedtf", source=first, test_rows=[8, 27], partition=ByFile(np.arange(40) // 10)
     )

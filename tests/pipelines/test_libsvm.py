@@ -1,4 +1,5 @@
 import bz2
+import gzip
 import tempfile
 from unittest import mock
 
@@ -11,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file, load_svmlig
 
 import fedtf
 from fedtf import FedtfError
-from support import stored
+from support import libsvm_text, stored
 
 CLEAN = "+1 1:0.5 3:-2\n-1\n-1 2:1e-3\n"
 
@@ -116,3 +117,26 @@ def test_files_of_weights_beside_the_rows_are_no_rows(convert, file):
     file("train-labels.txt", "1\n" * 12)
     with pytest.raises(FedtfError, match=r"labels\.txt has no index:value"):
         convert("libsvm", source=source)
+
+
+def test_a_folder_s_copies_and_versions_are_not_pooled(convert, file):
+    rows = b"1 1:2\n0 1:3\n"
+    file("a.gz", gzip.compress(rows)), file("a.bz2", bz2.compress(rows))
+    folder = file("a.bz2.part", rows).parent
+    assert len(stored(convert("libsvm", source=folder)).y) == 2
+    file("a.scale", "1 1:0\n0 1:1\n")
+    with pytest.raises(FedtfError, match="two versions"):
+        convert("libsvm", source=folder)
+
+
+def test_a_label_is_whole_and_single(convert, file):
+    out = convert("libsvm", source=file("a", "C# 1:2 # note\nJava 1:3#note\n"))
+    assert (stored(out).schema.class_names, stored(out).x.sum()) == (("C#", "Java"), 5)
+    with pytest.raises(FedtfError, match="'0,1', and a row takes one label"):
+        convert("libsvm", source=file("b", "0,1 1:2\n1,0 1:3\n"))
+
+
+def test_a_bz2_file_that_ends_in_zeros_is_named(convert, file):
+    packed = bz2.compress(libsvm_text(300).encode())
+    with pytest.raises(FedtfError, match="cut or damaged"):
+        convert("libsvm", source=file("a.bz2", packed[:9000].ljust(len(packed) + 2**20, b"\0")))

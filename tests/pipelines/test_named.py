@@ -5,6 +5,7 @@ import http.server
 import json
 import os
 import pickle
+import socket
 import struct
 import threading
 
@@ -216,11 +217,49 @@ def test_downloads_are_checked_and_cached_and_fail_with_a_cure(
         assert_holds(convert("mnist"), GREY, DIGITS)
         server.shutdown()
     assert_holds(convert("mnist"), GREY, DIGITS)
+    os.truncate(next(tmp_path.glob("cache/downloads/**/*.gz")), 9)
+    with pytest.raises(FedtfError, match=r"cache/downloads.* Delete it"):
+        convert("mnist")
     with pytest.raises(FedtfError, match=r"Fetch https://.*adult.data .*adult.test .*--source"):
         convert("adult")
 
 
+def test_a_server_that_stalls_is_given_up(convert, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "_LONGEST_WAIT", 0.05)
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "cache"))
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("FEDTF_MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(FedtfError, match="timed out"):
+            convert("adult")
+
+
+def test_a_lookalike_is_not_converted_under_the_other_s_name(convert, file):
+    for each in idx_files().items():
+        folder = file(*each).parent
+    file("train-labels-idx1-ubyte.gz", idx(np.array([5, 0, 4, 1, 9, 2, 1, 3, 1, 4, 3, 5])))
+    with pytest.raises(FedtfError, match="the rows of mnist"):
+        convert("fashion_mnist", source=folder)
+    with pytest.raises(FedtfError, match="publisher's names"):
+        convert("mnist", source=file("train-images-idx3-ubyte (1).gz", idx(GREY)))
+
+
+def test_adult_keeps_its_validation_file_and_takes_no_index_for_a_column(convert, file):
+    for name in ("train", "val", "test"):
+        folder = file(f"{name}.csv", ADULT).parent
+    assert len(stored(convert("adult", source=folder), "validation").y) == 2
+    with pytest.raises(FedtfError, match="other does not hold the test split"):
+        convert(
+            "adult", source=folder / "train.csv", test_source=file("other/train.csv", ADULT).parent
+        )
+    rows = [line.split(",") for line in (HEADER + ADULT).splitlines()]
+    cut = "".join(",".join([str(n or ""), *r[:2], *r[3:]]) + "\n" for n, r in enumerate(rows))
+    with pytest.raises(FedtfError, match="lacks one of fnlwgt"):
+        convert("adult", source=file("cut.csv", cut))
+
+
 def test_real_mnist(convert, real):
+    with pytest.raises(FedtfError, match="the rows of mnist"):
+        convert("fashion_mnist", source=real / "mnist")
     out = convert("mnist", source=real / "mnist", clients=100, partition="shards:per_client=2")
     train = json.loads((out.path / "manifest.json").read_text())["splits"]["train"]
     assert np.round(train["mean"] + train["std"], 4).tolist() == [0.1307, 0.3081]
@@ -256,6 +295,8 @@ def test_a_merged_adult_csv_adds_no_test_rows_to_training(convert, file):
     source = file("adult.csv", row * 48_842).parent
     with pytest.raises(FedtfError, match="holds the test rows too"):
         convert("adult", source=source)
+    with pytest.raises(FedtfError, match="holds the test rows too"):
+        convert("adult", source=source / "adult.csv", test_source=source / "adult.test")
     file("adult.data", row * 2)
     assert len(stored(convert("adult", source=source)).y) == 2
 

@@ -211,6 +211,8 @@ def test_each_sensor_of_a_series_has_its_own_statistics(tmp_path, normalize, cha
     x = np.random.default_rng(0).normal(5, 1, (20, 18, channels)) * 10.0 ** np.arange(channels)
     path = write_dataset(tmp_path / "d", {"train": (x, np.arange(20) % 2, [10, 10])})
     found, _ = gathered(fedtf.load(path, parser=Parser(normalize=normalize)).batches(20))
+    with pytest.raises(FedtfError, match="If they are pictures"):
+        fedtf.load(path, parser=Parser(normalize=normalize, augment=Augment(pad=1)))
     np.testing.assert_allclose([found.mean((0, 1)) + 1, found.std((0, 1))], 1, atol=1e-5)
 
 
