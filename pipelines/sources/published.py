@@ -90,7 +90,7 @@ class Published:
                 listing = [f for f in listing if not re.search(self.foreign, inner[f], re.I)]
                 own = [f for f in listing if re.search(self.own, inner[f], re.I)]
             elif len(listing) == 1 and self.single and ".tfrecords" not in listing[0].basename:
-                if [listing[0]] == request.files.used:
+                if listing[0] in request.files.used[:1]:  # The training file comes first.
                     raise FedtfError("--source and --test-source are the same file.")
                 return Source(parts=[self.single(split, request.files.use(listing[0]))])
             elif re.search(r"idx\d-ubyte", listing[0].basename) and len(listing) == 1:

@@ -139,7 +139,9 @@ def test_svhn_reads_10_as_0(convert, file):
         scipy.io.savemat(
             path, {"X": np.moveaxis(COLOUR, 0, -1), "y": np.where(DIGITS, DIGITS, 10)[:, None]}
         )
-    assert_holds(convert("svhn", source=path.parent), COLOUR, DIGITS)
+    assert_holds(convert("svhn", source=path.parent, test_source=path), COLOUR, DIGITS)
+    with pytest.raises(FedtfError, match="same file"):
+        convert("svhn", source=path.parent, test_source=path.with_name("train_32x32.mat"))
 
 
 @pytest.mark.parametrize(
