@@ -37,7 +37,7 @@ def replayed(
     """`function(*constants, *tensors)`. Eager calls that recur run as one graph, not op by op."""
     if tf.executing_eagerly() and not is_op_by_op.get():
         specs = specs_of(tensors)
-        if next(_calls(function, constants, specs)) >= _CALLS_BEFORE_TRACING:
+        if next(calls_of(function, constants, specs)) >= _CALLS_BEFORE_TRACING:
             return traced(function, constants, specs, False)(tensors)
     with _is_bound_for_a_graph.set(True):
         return function(*constants, *tensors)
@@ -115,8 +115,8 @@ def traced(
     return call
 
 
-@functools.lru_cache(maxsize=512)
-def _calls(*_: Hashable) -> Iterator[int]:
+@functools.lru_cache(maxsize=4096)
+def calls_of(*_: Hashable) -> Iterator[int]:
     return itertools.count(1)
 
 

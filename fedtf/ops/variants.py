@@ -4,14 +4,13 @@ Compiling takes a thousand times as long as a call, and its memory is never free
 """
 
 import functools
-import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from statistics import fmean
 from typing import Any
 
 import tensorflow as tf
 
-from fedtf.ops.calls import specs_of
+from fedtf.ops.calls import calls_of, specs_of
 from fedtf.ops.nests import Group
 
 _COMPILED_AT_ONCE = 3  # variants of each operation on the same tensors
@@ -42,7 +41,7 @@ def has_earned(
         return True
     # Calls are counted, not timed, so that a program takes the same route in every run.
     usual_size = fmean(group[0].shape.num_elements() for group in groups if group)
-    spent = next(_calls(kind, variant)) * (usual_size + _VALUES_IN_A_CALL)
+    spent = next(calls_of(kind, variant)) * (usual_size + _VALUES_IN_A_CALL)
     if len(earned) < _COMPILED_AT_ONCE or spent >= patience * _VALUES_IN_A_COMPILATION:
         earned.add(variant)
     return variant in earned
@@ -51,8 +50,3 @@ def has_earned(
 @functools.lru_cache(maxsize=1024)
 def _earned(kind: Hashable) -> set[Hashable]:
     return set()
-
-
-@functools.lru_cache(maxsize=4096)
-def _calls(kind: Hashable, variant: Hashable) -> Iterator[int]:
-    return itertools.count(1)

@@ -235,9 +235,8 @@ class Data:
         self._check_streams(views, batch_size, may_be_empty=epochs is not None)
         size, steps = batch_size // count, None
         if epochs is not None:
-            rows = (min if drop_remainder else max)(map(len, views)) * whole_number(
-                "epochs", epochs
-            )
+            deciding = min(views, key=len) if drop_remainder else max(views, key=len)
+            rows = len(deciding) * whole_number("epochs", epochs)
             steps = max(streams.steps_in(rows, size, drop_remainder) - start_step, 0)
 
         def of_worker(context: tf.distribute.InputContext) -> Dataset:

@@ -143,11 +143,10 @@ class Supply:
         shift, by = self._fixed_scaling() or (0, 1)
         reach = np.max(np.abs(np.subtract([self.split.info.min, self.split.info.max], shift)) / by)
         if reach > float(self.parser.dtype.max):
+            other_cure = ', or normalize="dataset"' * (self.parser.normalize != "dataset")
             raise FedtfError(
                 f"Values reach {reach:.3g}, which {self.parser.dtype.name} cannot hold. "
-                "Pass a wider dtype"
-                + ', or normalize="dataset"' * (self.parser.normalize != "dataset")
-                + "."
+                f"Pass a wider dtype{other_cure}."
             )
 
     def _fixed_scaling(self) -> tuple[np.ndarray, np.ndarray] | None:

@@ -25,10 +25,7 @@ def doubt_about(splits: _Splits, has_test_source: bool) -> str | None:
     doubts = chain(
         _unnamed_beside_named(splits, has_test_source),
         _merged_beside_a_part(words),
-        (
-            f"{p} may hold held-out rows, but is not plainly named so"
-            for p in _hinted(splits, words)
-        ),
+        _hinted_at(splits, words),
     )
     return next(doubts, None)
 
@@ -52,7 +49,7 @@ def _merged_beside_a_part(words: _Words) -> Iterator[str]:
                 yield f"{path} may hold the rows of {paths[part]} too"
 
 
-def _hinted(splits: _Splits, words: _Words) -> Iterator[str]:
+def _hinted_at(splits: _Splits, words: _Words) -> Iterator[str]:
     """The unnamed paths that the others show to be held out, as `mnisttrain` does `mnisttest`."""
     names = {"".join(own) for own in words.values()}
     has_training = "train" in splits.values()
@@ -70,4 +67,4 @@ def _hinted(splits: _Splits, words: _Words) -> Iterator[str]:
             or (has_training and any(word.startswith("test") for word in own))
             or (are_short and "tr" not in own)
         ):
-            yield path
+            yield f"{path} may hold held-out rows, but is not plainly named so"
