@@ -47,6 +47,8 @@ _COLUMNS = {
 }
 _CHOICES = {name: tuple(words.split()) for name, words in _COLUMNS.items()}
 _INCOMES = ("<=50K", ">50K")
+_MERGED_ROWS = (48_842, 45_222)  # with and without those that have a missing value
+_REPEATED_ROWS = 60  # at most, which some copies drop
 
 SCHEMA = {
     "shape": (len(_COLUMNS),),
@@ -58,12 +60,13 @@ SCHEMA = {
 
 
 def check_none_is_merged(files: list[SourceFile]) -> None:
-    """The usual adult.csv has the 48,842 rows of both splits."""
+    """The usual adult.csv has the rows of both splits."""
     published = {download.size for download in DOWNLOADS["adult"]}
     for file in files:
         if file.size in published or ".tfrecords" in file.basename:
             continue
-        if len(list(filter(str.strip, TextFile.open(file).whole().splitlines()))) > 45_000:
+        lines = len(list(filter(str.strip, TextFile.open(file).whole().splitlines())))
+        if any(abs(lines - rows) < _REPEATED_ROWS for rows in _MERGED_ROWS):
             raise FedtfError(
                 f"{file} holds the test rows too. Give adult.data, or this file alone with --test."
             )

@@ -165,7 +165,7 @@ def _dense(
 def _cleaned(content: bytes) -> bytes:
     """The same lines, with spaces as the only separator, and no comments or query ids."""
     if b"#" in content:
-        content = re.sub(rb"(?<![A-Za-z])#[^\n]*", b"", content)
+        content = re.sub(rb"(?<![A-Z])#[^\n]*", b"", content)
     if b"q" in content:
         content = re.sub(rb"qid:\d+", b"", content)
     if b"," in content:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from posixpath import dirname
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from fedtf.errors import FedtfError, unknown
 from fedtf.pipelines.sources import adult, images, lupa, npz, tfds
 from fedtf.pipelines.sources.base import Block, Part, Request, Source, numbered_classes, row_places
-from fedtf.pipelines.sources.files import SourceFile
+from fedtf.pipelines.sources.files import SourceFile, matching
 from fedtf.pipelines.sources.libsvm import Libsvm
 from fedtf.pipelines.sources.published import Published, Search
 from fedtf.pipelines.sources.text import TextFile
@@ -101,12 +102,16 @@ def _svhn_part(split: str, file: SourceFile) -> Part:
 
 
 def _adult(search: Search) -> Source | None:
-    words = dict(zip(SPLITS, ("train", "val|valid|validation", "test")))
-    patterns = {s: rf"adult[._-]({w})(\.(csv|txt))?|({w})\.csv" for s, w in words.items()}
-    patterns["train"] += r"|adult[._-]data(\.(csv|txt))?"
-    if not search.one(patterns["train"]):
-        patterns["train"] = r"adult(\.(csv|txt))?"
-    return search.parts(adult.part, **patterns)
+    def named(words: str) -> str:
+        return rf"adult[._-]({words})(\.(csv|txt))?|({words})\.csv"
+
+    train = search.one(rf"adult[._-]data(\.(csv|txt))?|{named('train')}")
+    files = {"train": train or search.one(r"adult(\.(csv|txt))?")}
+    # Elsewhere, or beside the publisher's file, a validation file was cut from the training rows.
+    if train and matching([train], "train") and not search.request.test_location:
+        beside = [file for file in search.listing if dirname(file.name) == dirname(train.name)]
+        files["validation"] = replace(search, listing=beside).one(named("val|valid|validation"))
+    return search.parts_of(adult.part, files | {"test": search.one(named("test"))})
 
 
 def _epsilon(search: Search) -> Source | None:

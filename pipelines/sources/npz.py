@@ -83,12 +83,12 @@ class _Archive:
         """An array of no split may hold the rows of them all."""
         with _opened(self.file) as archive:
             whole, part = (_stream(archive, self.file, name) for name in (unmarked, held_out))
-            sample = [row.tobytes() for row in part.take(_TELLING_ROWS)]
-            wanted, step = set(sample), rows_per_block(whole.row_bytes)
+            wanted = {row.tobytes() for row in part.take(_TELLING_ROWS)}
+            step = rows_per_block(whole.row_bytes)
             rows = (row for _ in range(0, whole.rows, step) for row in whole.take(step))
             found = Counter(filter(wanted.__contains__, (row.tobytes() for row in rows)))
         # Rows of a few kinds match by chance, and then many times each.
-        if sample and len(found) == len(wanted) and found.total() <= 1.5 * len(sample):
+        if wanted and len(found) == len(wanted) and found.total() <= 1.5 * len(wanted):
             raise FedtfError(
                 f"In {self.file}, the rows of {held_out} are also in {unmarked}, and would be "
                 "trained on. Save the training rows as x_train and y_train."

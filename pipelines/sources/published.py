@@ -38,7 +38,11 @@ class Search:
 
     def parts(self, part: Callable[[str, SourceFile], Part], **patterns: str) -> Source | None:
         """A part for each split whose file is there."""
-        found = {split: self.one(pattern) for split, pattern in patterns.items()}
+        return self.parts_of(part, {split: self.one(one) for split, one in patterns.items()})
+
+    def parts_of(
+        self, part: Callable[[str, SourceFile], Part], found: dict[str, SourceFile | None]
+    ) -> Source | None:
         parts = [part(split, self.request.files.use(file)) for split, file in found.items() if file]
         return Source(parts=parts) if parts else None
 

@@ -60,7 +60,7 @@ def _hinted_at(splits: _Splits, words: _Words) -> Iterator[str]:
         twins = {
             name[: part.start()] + word + name[part.end() :]
             for part in re.finditer(_HELD_OUT_PART, name)
-            for word in ("train", "trn", "")
+            for word in ("train", "trn", *[""] * (part[0] in ("test", "tst")))
         }
         if (
             twins & names

@@ -12,8 +12,9 @@ from fedtf.pipelines.sources.splits import splits_of_files
 from fedtf.pipelines.sources.text import TextFile
 from fedtf.records import storage
 
-# Tables that are not text, leftovers, and archives, which are opened only when they are named.
-_UNREAD = rf"\.(xls[xmb]?|ods|parquet|feather|sav|dta|7z|rar|part|crdownload|bak)$|{ARCHIVE}"
+# Tables that are not text, and archives, which are opened only when they are named.
+_UNREAD = rf"\.(xls[xmb]?|ods|parquet|feather|sav|dta|7z|rar)$|{ARCHIVE}"
+_LEFTOVER = r"\.(part|crdownload|bak)$"
 _PROSE = r"readme|.*\.(md|html|names|pdf)$"
 _MOST_NAMED = 10
 # Files with fewer lines may be the same by chance.
@@ -65,10 +66,12 @@ def _tables(listing: Listing, suffixes: str) -> Listing:
     chosen = matching(matching(listing, suffixes + PACKED), f"^(?!{_PROSE}|.*({_UNREAD}))")
     # Of one file in several packings, the plain one comes first.
     forms: dict[str, SourceFile] = {}
-    for file in chosen:
+    for file in matching(chosen, f"^(?!.*{_LEFTOVER})") or chosen:
         forms.setdefault(_unpacked_name(file), file)
     for name, file in forms.items():
-        if (unscaled := forms.get(re.sub(r"[._]scale(?=(\.\w+)?$)", "", name), file)) != file:
+        if (
+            unscaled := forms.get(re.sub(r"[._]scale(?=(\.t|\.tr|\.val)?$)", "", name), file)
+        ) != file:
             raise FedtfError(f"{unscaled} and {file} are two versions. Give a glob that names one.")
     return list(forms.values())
 

@@ -33,7 +33,8 @@ def tfds(request: Request) -> Source:
     if request.test_location:
         raise FedtfError("--test-source does not apply to TFDS's datasets. Use --test for a split.")
     folder = storage.as_path(location) if location else None
-    if folder and is_ours(folder) and not request.values.label:
+    names_feature = request.values.label or {"label", "row"} & set(request.key_columns)
+    if folder and is_ours(folder) and not names_feature:
         return converted(request)  # TFDS's view of it lacks names, and a label's last digits.
     if folder and (folder / "dataset_info.json").exists():
         return prepared(request, str(folder))

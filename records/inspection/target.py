@@ -14,7 +14,7 @@ from fedtf.records.stream import RecordFile
 
 # Spark's markers, indexes, checksums, notes, and the pictures that records are made from.
 _OTHER_FILES = (
-    r"^_(?!.*tfrec)|\.(json|txt|log|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml)$"
+    r"^_(?!.*\.tfrec)|\.(json|txt|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml)$"
 )
 _RECORD_FILES = r"tfrec|\.tfr\b|\.record|\d-of-\d|^part-"
 

@@ -249,6 +249,8 @@ def test_adult_keeps_its_validation_file_and_takes_no_index_for_a_column(convert
     for name in ("train", "val", "test"):
         folder = file(f"{name}.csv", ADULT).parent
     assert len(stored(convert("adult", source=folder), "validation").y) == 2
+    (folder / "val.csv").rename(file("folds/val.csv", ""))
+    assert "validation" not in StoredDataset(convert("adult", source=folder)).splits
     with pytest.raises(FedtfError, match="other does not hold the test split"):
         convert(
             "adult", source=folder / "train.csv", test_source=file("other/train.csv", ADULT).parent
@@ -299,8 +301,8 @@ def test_a_merged_adult_csv_adds_no_test_rows_to_training(convert, file):
         convert("adult", source=source)
     with pytest.raises(FedtfError, match="holds the test rows too"):
         convert("adult", source=source / "adult.csv", test_source=source / "adult.test")
-    file("adult.data", row * 2)
-    assert len(stored(convert("adult", source=source)).y) == 2
+    file("adult.data", row * 46_400)
+    assert len(stored(convert("adult", source=source)).y) == 46_400
 
 
 def test_real_cifar(convert, real):

@@ -95,6 +95,7 @@ def test_rows_that_may_be_held_out_are_not_trained_on(convert, folder, names, do
         "dev1.csv dev2.csv",
         "Train-Station.csv Harbour.csv Market.csv",
         "en.csv te.csv tr.csv",
+        "LA.csv Laval.csv kitchen.csv kitchen_scale.csv",
         "Trnava.csv Pitesti.csv strain.csv intestine.csv",
     ],
 )
