@@ -1,6 +1,5 @@
 """`fedtf.convert`: from a source to a dataset."""
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -157,6 +156,4 @@ def _kind(dataset: str | Mapping[str, Any]) -> tuple[str, sources.Kind]:
 
 
 def _text(value: object) -> str | None:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return None if value is None else str(value)
+    return None if value is None else storage.as_text(value)

@@ -19,7 +19,7 @@ def as_path(location: Location) -> Path:
     """A local path, or a URL such as gs://bucket/name with the same methods."""
     if not is_location(location):
         raise FedtfError(f"A path is needed, not {location!r:.60}.")
-    text = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
+    text = as_text(location)
     if "://" not in text:
         return Path(text).expanduser()
     from upath import UPath
@@ -33,6 +33,11 @@ def as_path(location: Location) -> Path:
     except (ImportError, ValueError) as error:
         raise FedtfError(f"{text}: {error}. For gs://, install fedtf's gcp extra.") from None
     return Path(path) if isinstance(path, os.PathLike) else cast(Path, path)  # As for file://.
+
+
+def as_text(value: object) -> str:
+    """`str`, except that a summary gives its path and not its lines."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
 def is_location(value: object) -> bool:

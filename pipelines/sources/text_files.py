@@ -68,12 +68,18 @@ def _tables(listing: Listing, suffixes: str) -> Listing:
     forms: dict[str, SourceFile] = {}
     for file in matching(chosen, f"^(?!.*{_LEFTOVER})") or chosen:
         forms.setdefault(_unpacked_name(file), file)
-    for name, file in forms.items():
-        if (
-            unscaled := forms.get(re.sub(r"[._]scale(?=(\.t|\.tr|\.val)?$)", "", name), file)
-        ) != file:
-            raise FedtfError(f"{unscaled} and {file} are two versions. Give a glob that names one.")
+    _refuse_versions(forms)
     return list(forms.values())
+
+
+def _refuse_versions(files: dict[str, SourceFile]) -> None:
+    """Such as LIBSVM's `mnist.scale` beside `mnist`. `files` are by their unpacked names."""
+    for name, file in files.items():
+        unscaled = re.sub(r"[._]scale(?=(\.t|\.tr|\.val)?$)", "", name)
+        if unscaled != name and unscaled in files:
+            raise FedtfError(
+                f"{files[unscaled]} and {file} are two versions. Give a glob that names one."
+            )
 
 
 def _refuse_copies(texts: Iterable[TextFile]) -> None:

@@ -27,8 +27,6 @@ _NO_LABEL = -1
 
 def tfds(request: Request) -> Source:
     """`--source` is TFDS's data folder, or the folder of one dataset or of one version of it."""
-    import tensorflow_datasets
-
     name, location = request.name.removeprefix("tfds:"), request.location
     if request.test_location:
         raise FedtfError("--test-source does not apply to TFDS's datasets. Use --test for a split.")
@@ -40,6 +38,8 @@ def tfds(request: Request) -> Source:
         return prepared(request, str(folder))
     if folder and _holds_versions(folder, name):
         folder = folder.absolute().parent
+    import tensorflow_datasets
+
     try:
         with few_retries():
             builder = tensorflow_datasets.builder(name, data_dir=folder and str(folder))
