@@ -7,7 +7,7 @@ FOLDERS = {"fedtf": "fedtf", "fedtf.records": "records", "fedtf.pipelines": "pip
 
 setup(
     name="fedtf",
-    version="0.18.0",
+    version="0.19.0",
     description="The data layer for federated and decentralised learning in TensorFlow",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

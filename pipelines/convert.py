@@ -13,7 +13,7 @@ from fedtf.pipelines.job.runners import Runner
 from fedtf.pipelines.options import Names, Selection, UserArray, Values, flag, name_list
 from fedtf.pipelines.planning.plan import Recipe
 from fedtf.pipelines.sources.arrays import from_python
-from fedtf.pipelines.sources.base import Request
+from fedtf.pipelines.sources.base import Request, Source
 from fedtf.pipelines.sources.files import Files
 from fedtf.pipelines.sources.lists import user_array
 from fedtf.pipelines.steps.planning import Planning
@@ -37,6 +37,7 @@ def convert(
     partition: str | Callable[..., Any] | Any = "iid",
     seed: int = 0,
     classes: Names | None = None,
+    overlap: str | None = None,
     test: float | None = None,
     validation: float | None = None,
     group: str | int | None = None,
@@ -78,6 +79,7 @@ def convert(
         seed=seed,
         selection=Selection(
             classes=name_list(classes),
+            overlap=overlap,
             test=test,
             validation=validation,
             group=_text(group),
@@ -126,7 +128,8 @@ def convert(
             )
         )
         with runner.exchange_folder(build.scratch) as scratch:
-            scanner = Scanner(opened, values, recipe.key_columns, recipe.owner_columns, scratch)
+            keys = recipe.key_columns, recipe.owner_columns
+            scanner = Scanner(opened, values, *keys, _compares(opened, overlap), scratch)
             reading = Reading(scanner=scanner, files=files.used)
             # TFDS takes only such names.
             stored_name = re.sub(r"[^a-z0-9]+", "_", name.removeprefix("tfds:").lower()).strip("_")
@@ -139,6 +142,12 @@ def convert(
                 path, ("Built the Dataflow job, and did not submit it: this was a dry run.",)
             )
         return Summary.of(build.folder, path)
+
+
+def _compares(source: Source, overlap: str | None) -> bool:
+    """Whether to look for held-out rows among the training rows."""
+    is_wanted = overlap == "drop" if overlap else source.most_shared is not None
+    return is_wanted and len({part.split for part in source.parts}) > 1
 
 
 def _kind(dataset: str | Mapping[str, Any]) -> tuple[str, sources.Kind]:

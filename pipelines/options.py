@@ -22,7 +22,14 @@ CHOICES = {
     "decimal": ("point", "comma"),
     "letter_case": ("keep", "fold"),
     "na": ("missing", "keep"),
+    "overlap": ("drop", "keep"),
 }
+
+
+def _check_choices(options: object) -> None:
+    for name, value in vars(options).items():
+        if name in CHOICES and value not in (None, *CHOICES[name]):
+            raise unknown(flag(name), value, CHOICES[name])
 
 
 def flag(name: str) -> str:
@@ -50,6 +57,7 @@ class Selection:
     rows: np.ndarray | None = None
     validation_rows: np.ndarray | None = None
     test_rows: np.ndarray | None = None
+    overlap: str | None = None
     test: float | None = None
     validation: float | None = None
     group: str | None = None
@@ -58,6 +66,7 @@ class Selection:
     balanced: bool = False
 
     def __post_init__(self) -> None:
+        _check_choices(self)
         for name in ("test", "validation"):
             size = getattr(self, name)
             is_count = isinstance(size, numbers.Integral) and not isinstance(size, bool)
@@ -90,6 +99,4 @@ class Values:
     na: str | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in (None, *choices):
-                raise unknown(flag(name), getattr(self, name), choices)
+        _check_choices(self)

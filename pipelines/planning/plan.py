@@ -12,8 +12,8 @@ from fedtf.pipelines.options import Selection
 from fedtf.pipelines.partitioners import base, describe
 from fedtf.pipelines.partitioners.base import Partitioner
 from fedtf.pipelines.partitioners.owners import ByColumn, Owners, PerFile
-from fedtf.pipelines.planning.pool import Pool
-from fedtf.pipelines.planning.selection import TRAIN, UNUSED, select
+from fedtf.pipelines.planning.pool import TRAIN, UNUSED, Pool
+from fedtf.pipelines.planning.selection import select
 from fedtf.records.schema import SPLITS
 
 DEFAULT_CLIENTS = 10
@@ -55,13 +55,15 @@ class Plan:
     # By split, for those that have rows.
     client_sizes: dict[str, np.ndarray]
     label_counts: dict[str, np.ndarray]
+    notes: list[str]
 
 
 def plan(pool: Pool, recipe: Recipe) -> Plan:
     partitioner, names = recipe.partitioner, None
     rng = np.random.default_rng([recipe.seed, 2])
     real = partitioner.owners(pool) if isinstance(partitioner, Owners) else None
-    pool, splits = select(pool, recipe.selection, None if real is None else real.codes, recipe.seed)
+    real_codes = None if real is None else real.codes
+    pool, splits, notes = select(pool, recipe.selection, real_codes, recipe.seed)
     if isinstance(partitioner, Partitioner):
         count = _client_count(pool, recipe, partitioner.fixed_clients())
         clients = _draw(pool, splits, partitioner, count, rng)
@@ -102,6 +104,7 @@ def plan(pool: Pool, recipe: Recipe) -> Plan:
         client_names=names,
         client_sizes=sizes,
         label_counts=label_counts,
+        notes=notes,
     )
 
 

@@ -9,6 +9,9 @@ from fedtf.pipelines.columns import Column
 # The key of each row's source file, which no column can be named.
 FILE_KEY = "\0file"
 
+TRAIN, VALIDATION, TEST = range(3)
+UNUSED = -1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pool:
@@ -23,3 +26,6 @@ class Pool:
     data_rows: dict[str, int]
     # Whether `rows` count through an earlier source, of which these may be only some.
     was_converted: bool = False
+    # Of the rows' values, if the source's splits are to be compared.
+    fingerprints: np.ndarray | None = None
+    most_shared: float = 0  # as the source has it

@@ -1,4 +1,4 @@
-"""Decides which rows are used, and in which split: classes, saved rows, holdouts, then limits."""
+"""Decides which rows are used, and in which split, in the order of `select`."""
 
 from dataclasses import replace
 
@@ -11,22 +11,21 @@ from fedtf.pipelines.options import Selection, flag
 from fedtf.pipelines.partitioners.base import equal_sizes, ranks, scattered
 from fedtf.pipelines.planning import holdouts
 from fedtf.pipelines.planning.classes import class_named
-from fedtf.pipelines.planning.pool import Pool
+from fedtf.pipelines.planning.overlap import settle_overlap
+from fedtf.pipelines.planning.pool import TEST, TRAIN, UNUSED, VALIDATION, Pool
 from fedtf.records.schema import SPLITS
-
-TRAIN, VALIDATION, TEST = range(3)
-UNUSED = -1
 
 
 def select(
     pool: Pool, wanted: Selection, owners: np.ndarray | None, seed: int
-) -> tuple[Pool, np.ndarray]:
-    """Returns the pool, relabelled if classes were chosen, and each row's split or `UNUSED`."""
+) -> tuple[Pool, np.ndarray, list[str]]:
+    """The pool, relabelled if classes were chosen; each row's split or `UNUSED`; and notes."""
     split = pool.origin.copy()
     if wanted.classes:
         pool = _relabelled(pool, wanted.classes)
         split[pool.labels < 0] = UNUSED
     _apply_saved_rows(pool, wanted, split)
+    notes = settle_overlap(pool, split, wanted.overlap)
     groups = columns.compact(pool.keys[wanted.group]) if wanted.group else None
     # A generator for each draw, so that changing one option leaves the other draws alone.
     rngs = np.random.default_rng([seed, 1]).spawn(4)
@@ -46,7 +45,7 @@ def select(
         _limit(pool, split, TEST, wanted.test_limit, wanted.balanced, rngs[3])
     if not (split == TRAIN).any():
         raise FedtfError("No training rows are left. Check the source and the selection.")
-    return pool, split
+    return pool, split, notes
 
 
 def _relabelled(pool: Pool, wanted: tuple[str, ...]) -> Pool:

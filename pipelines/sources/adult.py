@@ -4,7 +4,6 @@ from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import lookup
 from fedtf.pipelines.sources.base import Part
 from fedtf.pipelines.sources.dialect import read_head
-from fedtf.pipelines.sources.download import DOWNLOADS
 from fedtf.pipelines.sources.files import SourceFile
 from fedtf.pipelines.sources.table import Cell, Table
 from fedtf.pipelines.sources.text import TextFile
@@ -47,8 +46,6 @@ _COLUMNS = {
 }
 _CHOICES = {name: tuple(words.split()) for name, words in _COLUMNS.items()}
 _INCOMES = ("<=50K", ">50K")
-_MERGED_ROWS = (48_842, 45_222)  # with and without those that have a missing value
-_REPEATED_ROWS = 60  # at most, which some copies drop
 
 SCHEMA = {
     "shape": (len(_COLUMNS),),
@@ -57,19 +54,6 @@ SCHEMA = {
     "column_names": tuple(_CHOICES),
     "categories": tuple(_CHOICES.values()),
 }
-
-
-def check_none_is_merged(files: list[SourceFile]) -> None:
-    """The usual adult.csv has the rows of both splits."""
-    published = {download.size for download in DOWNLOADS["adult"]}
-    for file in files:
-        if file.size in published or ".tfrecords" in file.basename:
-            continue
-        lines = len(list(filter(str.strip, TextFile.open(file).whole().splitlines())))
-        if any(abs(lines - rows) < _REPEATED_ROWS for rows in _MERGED_ROWS):
-            raise FedtfError(
-                f"{file} holds the test rows too. Give adult.data, or this file alone with --test."
-            )
 
 
 def part(split: str, file: SourceFile) -> Part:

@@ -12,6 +12,8 @@ from fedtf.pipelines.sources.files import Files
 
 # How much of a source is parsed at a time. It never depends on the number of workers.
 BLOCK_BYTES = 8 * 2**20
+# A trial run may take this many of its training rows as its test split too.
+TRIAL_ROWS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,9 @@ class Source:
     # Text columns that the user has vouched for, and that may have mostly unique values.
     vouched: frozenset[int] = frozenset()
     is_label_vouched: bool = False
+    # How many held-out rows may also be training rows, beyond chance, before that is refused.
+    # With None the splits are trusted, and not compared.
+    most_shared: float | None = None
     notes: tuple[str, ...] = ()
     recipe: dict[str, Any] = field(default_factory=dict)  # What still holds of an earlier one.
     needs_tensorflow: bool = False

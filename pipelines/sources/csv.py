@@ -13,7 +13,7 @@ from fedtf.pipelines.sources.numbers import decimal_marks
 from fedtf.pipelines.sources.short_files import Text, parts_of
 from fedtf.pipelines.sources.splits import SPLIT_SUFFIXES
 from fedtf.pipelines.sources.table import Cell, Table
-from fedtf.pipelines.sources.text_files import text_files
+from fedtf.pipelines.sources.text_files import most_shared, text_files
 from fedtf.terminal import count_of
 
 
@@ -100,6 +100,7 @@ def csv(request: Request) -> Source:
         from_text=True,
         vouched=frozenset(at for at, name in enumerate(features) if name in categorical),
         is_label_vouched=label in categorical,
+        most_shared=most_shared(request, found),
         notes=tuple(notes),
     )
 

@@ -11,7 +11,15 @@ import numpy as np
 
 from fedtf.errors import FedtfError, unknown
 from fedtf.pipelines.sources import adult, images, lupa, npz, tfds
-from fedtf.pipelines.sources.base import Block, Part, Request, Source, numbered_classes, row_places
+from fedtf.pipelines.sources.base import (
+    TRIAL_ROWS,
+    Block,
+    Part,
+    Request,
+    Source,
+    numbered_classes,
+    row_places,
+)
 from fedtf.pipelines.sources.files import SourceFile, matching
 from fedtf.pipelines.sources.libsvm import Libsvm
 from fedtf.pipelines.sources.published import Published, Search
@@ -194,7 +202,7 @@ adult_census = Published(
     own="adult",
     single=adult.part,
     missing="drop",
-    check_apart=adult.check_none_is_merged,
+    most_shared=TRIAL_ROWS,  # The usual adult.csv has the rows of both splits.
 )
 epsilon = Published(
     schema={

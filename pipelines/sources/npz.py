@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -10,7 +9,15 @@ from functools import partial
 from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import column_of, is_position, plain
 from fedtf.pipelines.sources.arrays import check_rows
-from fedtf.pipelines.sources.base import Block, Part, Request, Source, row_places, rows_per_block
+from fedtf.pipelines.sources.base import (
+    TRIAL_ROWS,
+    Block,
+    Part,
+    Request,
+    Source,
+    row_places,
+    rows_per_block,
+)
 from fedtf.pipelines.sources.files import SourceFile, matching
 from fedtf.pipelines.sources.npy import NpyStream
 from fedtf.pipelines.sources.splits import split_patterns, without_words_for
@@ -19,7 +26,6 @@ from fedtf.records.schema import SPLITS
 # For each role, its own name, which is meant wherever it occurs, and then the others in use.
 _VALUES = "x", "data|images?|features|inputs?|arr0"
 _LABELS = "y", "labels?|targets?|arr1"
-_TELLING_ROWS = 100
 
 
 def npz(request: Request) -> Source:
@@ -75,24 +81,6 @@ class _Archive:
                 raise self._lacking()
         if not self.pairs:
             raise self._lacking()
-        if not words["train"] and "train" in self.pairs:
-            for split in list(self.pairs)[1:]:
-                self._check_apart(self.pairs["train"][0], self.pairs[split][0])
-
-    def _check_apart(self, unmarked: str, held_out: str) -> None:
-        """An array of no split may hold the rows of them all."""
-        with _opened(self.file) as archive:
-            whole, part = (_stream(archive, self.file, name) for name in (unmarked, held_out))
-            wanted = {row.tobytes() for row in part.take(_TELLING_ROWS)}
-            step = rows_per_block(whole.row_bytes)
-            rows = (row for _ in range(0, whole.rows, step) for row in whole.take(step))
-            found = Counter(filter(wanted.__contains__, (row.tobytes() for row in rows)))
-        # Rows of a few kinds match by chance, and then many times each.
-        if wanted and len(found) == len(wanted) and found.total() <= 1.5 * len(wanted):
-            raise FedtfError(
-                f"In {self.file}, the rows of {held_out} are also in {unmarked}, and would be "
-                "trained on. Save the training rows as x_train and y_train."
-            )
 
     def keys(self, split: str, wanted: Sequence[str]) -> dict[str, str]:
         """The arrays that name the clients or groups. Other keys are columns of the values."""
@@ -149,7 +137,10 @@ def _source(request: Request, archives: dict[str, _Archive]) -> Source:
     notes = (
         f"{a.file.basename}: left out {', '.join(names)}." for a, names in unused.items() if names
     )
-    return Source(parts=parts, notes=tuple(notes))
+    # An array that is named for no split may hold the rows of them all.
+    is_whole = any(not a.pairs["train"][2] for a in archives.values() if "train" in a.pairs)
+    most_shared = 0 if is_whole and not request.test_location else TRIAL_ROWS
+    return Source(parts=parts, notes=tuple(notes), most_shared=most_shared)
 
 
 @contextmanager

@@ -59,8 +59,7 @@ class Published:
     missing: str = "error"
     # The name and first training labels of a dataset whose files have the same names and form.
     lookalike: tuple[str, list[int]] | None = None
-    # Given the files of a source that has a test split.
-    check_apart: Callable[[list[Any]], None] = lambda files: None
+    most_shared: int | None = None
 
     def __call__(self, request: Request) -> Source:
         source = self._find(request, request.location, "train")
@@ -75,13 +74,17 @@ class Published:
         for split in ("train",) if is_file or request.holds_test_out else ("train", "test"):
             if split not in splits:
                 raise self._not_found(request, request.location, f"the {split} split of ")
-        if "test" in splits:
-            self.check_apart(request.files.used)
         first, *rest = source.parts
         if self.lookalike:
             first = first._replace(read=partial(_unless_lookalike, *self.lookalike, first.read))
         schema = source.schema | self.schema
-        return replace(source, parts=[first, *rest], schema=schema, missing=self.missing)
+        return replace(
+            source,
+            parts=[first, *rest],
+            schema=schema,
+            missing=self.missing,
+            most_shared=self.most_shared,
+        )
 
     def _find(self, request: Request, location: str | None, split: str) -> Source:
         own: Listing = []

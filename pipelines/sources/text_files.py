@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fedtf.errors import FedtfError, first_of
-from fedtf.pipelines.sources.base import Request
+from fedtf.pipelines.sources.base import TRIAL_ROWS, Request
 from fedtf.pipelines.sources.files import ARCHIVE, PACKED, Listing, SourceFile, matching
 from fedtf.pipelines.sources.split_doubts import doubt_about
-from fedtf.pipelines.sources.splits import splits_of_files
+from fedtf.pipelines.sources.splits import splits_of_files, without_words_for
 from fedtf.pipelines.sources.text import TextFile
 from fedtf.records import storage
+from fedtf.records.schema import SPLITS
 
 # Tables that are not text, and archives, which are opened only when they are named.
 _UNREAD = rf"\.(xls[xmb]?|ods|parquet|feather|sav|dta|7z|rar)$|{ARCHIVE}"
@@ -49,6 +50,14 @@ def text_files(request: Request, suffixes: str) -> tuple[list[tuple[str, TextFil
     _refuse_copies(opened)
     texts = [(split, text) for (split, _), text in zip(splits, opened)]
     return texts, _notes_on_unread(listed, [*others, *tests])
+
+
+def most_shared(request: Request, texts: list[tuple[str, TextFile]]) -> int:
+    """None may be if a name such as `train_full` is all that made a file a training one."""
+    stems: dict[bool, set[str]] = {True: set(), False: set()}
+    for split, text in texts:
+        stems[split == "train"].add(without_words_for(SPLITS, _unpacked_name(text.file)))
+    return TRIAL_ROWS if request.test_location or stems[True] <= stems[False] else 0
 
 
 def _notes_on_unread(listed: Listing, read: Listing) -> list[str]:

@@ -43,7 +43,7 @@ class Planning:
         schema = unify.schema_of(blocks, scanner.source, scanner.values, planned.pool)
         staged = unify.staged_blocks(blocks, schema)
         spans = [slice(*ends) for ends in pairwise(offsets([len(b.labels) for b in blocks]))]
-        notes = [*scanner.source.notes, *_dropped_rows(blocks)]
+        notes = [*scanner.source.notes, *_dropped_rows(blocks), *planned.notes]
         notes += unseen_classes(schema.class_names or (), planned.label_counts)
 
         lent, has_gaps = scanner.source.lent, any(block.gaps for block in blocks)

@@ -16,6 +16,7 @@ from fedtf.pipelines.planning.pool import FILE_KEY
 from fedtf.pipelines.sources.base import Block, Source
 from fedtf.pipelines.sources.table import inexact
 from fedtf.pipelines.spellings import na_words
+from fedtf.pipelines.steps.fingerprints import fingerprints
 from fedtf.records import storage
 
 # A block's part, piece, and place in the piece. In this order blocks follow the source's.
@@ -36,6 +37,7 @@ class Scanned:
     source_rows: np.ndarray | None
     labels: Column
     keys: dict[str, Column]
+    fingerprints: np.ndarray | None
     shape: tuple[int, ...]
     dtype: str
     first_index: int | None
@@ -59,6 +61,7 @@ class Scanner:
     values: Values
     key_columns: tuple[str, ...]
     owner_columns: tuple[str, ...]  # Those of them that name a client or a group.
+    compares_splits: bool
     scratch: Path
 
     def scan(self, part: int, piece: int) -> Iterator[Scanned]:
@@ -111,6 +114,7 @@ class Scanner:
             source_rows=block.source_rows,
             labels=labels,
             keys=keys,
+            fingerprints=fingerprints(values, block) if self.compares_splits else None,
             shape=shape,
             dtype=values.dtype.name,
             first_index=block.first_index,

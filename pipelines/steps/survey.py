@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedtf.errors import FedtfError
-from fedtf.pipelines.planning.selection import TRAIN, UNUSED
+from fedtf.pipelines.planning.pool import TRAIN, UNUSED
 from fedtf.records.schema import SPLITS, Schema
 from fedtf.terminal import count_of
 

@@ -55,6 +55,7 @@ def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
                 f"There is no column {name!r}. Give a LIBSVM index, from {indexes[0]} to "
                 f"{indexes[-1]}."
             )
+    prints = [block.fingerprints for block in blocks if block.fingerprints is not None]
     return Pool(
         origin=np.repeat(np.array([SPLITS.index(block.split) for block in blocks], np.int8), sizes),
         rows=np.concatenate(rows),
@@ -63,6 +64,8 @@ def pool_of(blocks: Sequence[Scanned], source: Source, values: Values) -> Pool:
         keys=keys,
         data_rows=data_rows,
         was_converted=blocks[0].source_rows is not None,
+        fingerprints=np.concatenate(prints) if prints else None,
+        most_shared=source.most_shared or 0,
     )
 
 

@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 import pytest
 
 import fedtf
@@ -26,6 +27,15 @@ def file(tmp_path):
         path = tmp_path / "in" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def npz(file):
+    def write(name, *unnamed, **arrays):
+        np.savez(path := file(name, b""), *unnamed, **arrays)
         return path
 
     return write

@@ -293,18 +293,6 @@ def test_real_adult(convert, real):
     assert set(map(bytes, resaved.x)) < set(map(bytes, stored(out).x))
 
 
-def test_a_merged_adult_csv_adds_no_test_rows_to_training(convert, file):
-    row = "39,Private,7,HS-grad,9,Divorced,Sales,Wife,White,Male,0,0,40,Cuba,>50K\n"
-    file("adult.test", row)
-    source = file("adult.csv", row * 48_842).parent
-    with pytest.raises(FedtfError, match="holds the test rows too"):
-        convert("adult", source=source)
-    with pytest.raises(FedtfError, match="holds the test rows too"):
-        convert("adult", source=source / "adult.csv", test_source=source / "adult.test")
-    file("adult.data", row * 46_400)
-    assert len(stored(convert("adult", source=source)).y) == 46_400
-
-
 def test_real_cifar(convert, real):
     pair = stored(convert("cifar10deau", source=real / "cifar10"), "test")
     raw = np.fromfile(real / "cifar10/cifar-10-batches-bin/test_batch.bin", np.uint8).reshape(

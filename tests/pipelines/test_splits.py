@@ -27,15 +27,6 @@ def folder(file, tmp_path):
     return write
 
 
-@pytest.fixture
-def npz(file):
-    def write(name, *unnamed, **arrays):
-        np.savez(path := file(name, b""), *unnamed, **arrays)
-        return path
-
-    return write
-
-
 @pytest.mark.parametrize(
     "names",
     [
@@ -193,13 +184,6 @@ def test_the_folders_above_never_choose_a_split(above):
 def test_no_split_of_an_npz_is_lost(convert, npz, names, split):
     out = convert("npz", source=npz("a.npz", **dict(zip(names.split(), (X, Y, -X, Y)))))
     assert (stored(out).x.tolist(), stored(out, split).x.tolist()) == (X.tolist(), (-X).tolist())
-
-
-def test_an_npz_s_whole_array_is_not_trained_on_beside_its_test_rows(convert, npz):
-    with pytest.raises(FedtfError, match="rows of X_test are also in X,"):
-        convert("npz", source=npz("a.npz", X=X, y=Y, X_test=X[4:], y_test=Y[4:]))
-    few_kinds = npz("b.npz", x=X % 4, y=Y, x_test=X[4:] % 4, y_test=Y[4:])
-    assert len(stored(convert("npz", source=few_kinds)).y) == 6
 
 
 def test_an_npz_s_label_may_be_named_as_its_training_array_is(convert, npz):
