@@ -28,4 +28,4 @@ class Pool:
     was_converted: bool = False
     # Of the rows' values, if the source's splits are to be compared.
     fingerprints: np.ndarray | None = None
-    most_shared: float = 0  # as the source has it
+    most_shared: int = 0  # as the source has it

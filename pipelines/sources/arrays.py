@@ -1,6 +1,5 @@
 """Arrays, data frames and sparse matrices from Python."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -47,7 +46,6 @@ def from_python(arrays: Mapping[str, Any], request: Request) -> Source:
     return Source(
         parts=parts,
         schema={"column_names": headers.pop()} if headers else {},
-        most_shared=math.inf,  # The caller has both arrays in hand.
         lent=values if in_place else {},
     )
 

@@ -76,7 +76,7 @@ class Source:
     is_label_vouched: bool = False
     # How many held-out rows may also be training rows, beyond chance, before that is refused.
     # With None the splits are trusted, and not compared.
-    most_shared: float | None = None
+    most_shared: int | None = None
     notes: tuple[str, ...] = ()
     recipe: dict[str, Any] = field(default_factory=dict)  # What still holds of an earlier one.
     needs_tensorflow: bool = False

@@ -64,7 +64,7 @@ def test_a_rounded_copy_in_an_npz_is_found(convert, npz):
 
 def test_arrays_are_taken_as_given_unless_dropping_is_asked_for(convert):
     arrays = {"train": (X, Y), "test": (X[100:], Y[100:])}
-    assert "200 of the 200 test rows are also" in str(convert(arrays))
+    assert len(stored(convert(arrays)).y) == 300
     np.testing.assert_array_equal(stored(convert(arrays, overlap="drop")).x, X[:100])
     with pytest.raises(FedtfError, match="--overlap"):
         convert(arrays, overlap="remove")
