@@ -25,7 +25,7 @@ def select(
         pool = _relabelled(pool, wanted.classes)
         split[pool.labels < 0] = UNUSED
     _apply_saved_rows(pool, wanted, split)
-    notes = settle_overlap(pool, split, wanted.overlap)
+    notes = settle_overlap(pool, split, wanted.overlap == "drop")
     groups = columns.compact(pool.keys[wanted.group]) if wanted.group else None
     # A generator for each draw, so that changing one option leaves the other draws alone.
     rngs = np.random.default_rng([seed, 1]).spawn(4)

@@ -74,7 +74,7 @@ class Source:
     # Text columns that the user has vouched for, and that may have mostly unique values.
     vouched: frozenset[int] = frozenset()
     is_label_vouched: bool = False
-    # How many held-out rows may also be training rows, beyond chance, before that is refused.
+    # How many held-out rows may also be training rows before a merged file is suspected.
     # With None the splits are trusted, and not compared.
     most_shared: int | None = None
     notes: tuple[str, ...] = ()

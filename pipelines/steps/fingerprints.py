@@ -32,7 +32,8 @@ def _weighted_sums(
     sums = np.zeros(len(values), np.uint64)
     may_round = not np.can_cast(values.dtype, np.float32)
     if may_round and (np.abs(rounded) >= _EXACT_IN_FLOAT32).any():  # as times and identifiers are
-        lost = np.nan_to_num(values - rounded.astype(values.dtype)).astype(np.int64)
+        is_whole = values == values.round()
+        lost = np.where(is_whole, values - rounded.astype(values.dtype), 0).astype(np.int64)
         sums += np.einsum("ij,j->i", lost.view(np.uint64), weights * weights)
     bits = rounded.view(np.uint32)
     for at, codes in spelt.items():

@@ -20,7 +20,7 @@ def table(rows):
     return "x,town,label\n" + "".join(lines)
 
 
-def settled(training, held_out, policy=None):
+def settled(training, held_out, drops=False):
     origin = np.repeat(np.int8([TRAIN, TEST]), [len(training), len(held_out)])
     values = np.concatenate([training, held_out])[:, None]
     pool = Pool(
@@ -32,13 +32,13 @@ def settled(training, held_out, policy=None):
         data_rows={},
         fingerprints=fingerprints(values, Block(values, values, str)),
     )
-    return settle_overlap(pool, split := origin.copy(), policy), split
+    return settle_overlap(pool, split := origin.copy(), drops), split
 
 
 def test_a_whole_table_beside_its_part_is_refused_dropped_or_kept(convert, file, small_blocks):
     file("train_full.csv", table(range(60)))
     source = file("val.csv", table(range(59, 47, -1))).parent
-    with pytest.raises(FedtfError, match="12 of the 12 validation rows are also training rows"):
+    with pytest.raises(FedtfError, match="12 of the 12 validation rows"):
         convert("csv", source=source)
     out = convert("csv", source=source, overlap="drop")
     assert "Dropped 12 training rows" in str(out)
@@ -50,7 +50,7 @@ def test_a_whole_table_beside_its_part_is_refused_dropped_or_kept(convert, file,
 def test_plainly_named_files_may_share_a_few_rows_for_a_trial(convert, file):
     source = file("train.csv", table(range(300))).parent
     file("test.csv", table(range(100)))
-    assert "100 of the 100 test rows are also" in str(convert("csv", source=source))
+    assert "100 of the 100 test rows" in str(convert("csv", source=source))
     file("test.csv", table(range(101)))
     with pytest.raises(FedtfError, match="--overlap drop"):
         convert("csv", source=source)
@@ -89,26 +89,30 @@ def test_a_merged_adult_csv_is_refused(convert, file):
 def test_rows_that_repeat_by_nature_are_no_leak(kinds, sizes):
     rng = np.random.default_rng(0)
     for _ in range(20):
-        assert not settled(*(rng.integers(kinds, size=size) for size in sizes))[0]
-        assert not settled(*(rng.zipf(1.3, size) % kinds for size in sizes))[0]
+        even = [rng.integers(kinds, size=size) for size in sizes]
+        for splits in (even, [rng.zipf(1.3, size) % kinds for size in sizes]):
+            assert UNUSED not in settled(*splits)[1]
 
 
 @pytest.mark.parametrize(
-    "training", [range(5000), range(4500, 4600), range(4200), [*range(5000), *range(4000)]]
+    "training", [range(5000), range(4500, 4600), range(4970), [*range(5000), *range(4000)]]
 )
 def test_a_leak_is_found_whichever_holds_the_other(training):
-    with pytest.raises(FedtfError, match="are also training rows"):
+    with pytest.raises(FedtfError, match="held both splits"):
         settled(training, range(4000, 5000))
 
 
-def test_a_small_share_is_counted():
-    (note,), _ = settled(range(4050), range(4000, 5000))
-    assert note.startswith("50 of the 1,000 test rows")
+@pytest.mark.parametrize(
+    ("training", "count"), [(range(4500), "500"), ([*range(5000)] * 2, "1,000")]
+)
+def test_what_may_be_no_leak_is_counted(training, count):
+    (note,), _ = settled(training, range(4000, 5000))
+    assert f"include {count} of the 1,000 test rows" in note
+    assert not settled(range(4005), range(4000, 5000))[0]
 
 
-@given(*[st.lists(st.sampled_from([0, 1, -3, 2**40, 2**40 + 1]), min_size=1)] * 2)
-def test_dropping_takes_one_training_row_for_each_equal_held_out_one(training, held_out):
-    _, split = settled(training, held_out, "drop")
-    dropped = [row for row, place in zip(training, split) if place == UNUSED]
-    assert all(dropped.count(n) == min(training.count(n), held_out.count(n)) for n in training)
-    assert (split[len(training) :] == TEST).all()
+@given(*[st.lists(st.sampled_from([0, -0.0, 1, -3, 0.5, 2**40, 2**40 + 1]), min_size=1)] * 2)
+def test_dropping_takes_exactly_the_training_rows_that_are_held_out(training, held_out):
+    _, split = settled(training, held_out, drops=True)
+    kept = [UNUSED if row in held_out else TRAIN for row in training]
+    assert split.tolist() == kept + [TEST] * len(held_out)
