@@ -46,7 +46,7 @@ class Preprocessor(tf.Module):
                 self._traced(tuple(tf.string if names else dtype for names in kinds))
 
     def __call__(self, rows: Any) -> tf.Tensor:
-        schema = self._schema()
+        schema, rows = self._schema(), _by_column(rows)
         is_frame = hasattr(rows, "columns") and schema.column_names
         if isinstance(rows, Mapping) or is_frame:
             if not schema.column_names:
@@ -72,7 +72,7 @@ class Preprocessor(tf.Module):
         schema = self._schema()
         if isinstance(rows, Mapping):
             names = enumerate(schema.column_names or ())
-            values = tf.stack([self._column(at, rows[name]) for at, name in names], 1)
+            values = tf.stack([self._column(at, name, rows[name]) for at, name in names], 1)
         else:
             values = self._with_known_codes(self._as_stored(tf.reshape(rows, [-1, schema.size])))
         if schema.fills:
@@ -87,10 +87,10 @@ class Preprocessor(tf.Module):
         stored = tf.as_dtype(self._schema().dtype)
         return tf.cast(tf.cast(given, stored) if stored.is_floating else given, self._work_type)
 
-    def _column(self, at: int, given: tf.Tensor) -> tf.Tensor:
+    def _column(self, at: int, name: str, given: tf.Tensor) -> tf.Tensor:
         if str(at) in self._categories:
             return tf.cast(self._categories[str(at)].codes(given), self._work_type)
-        return self._as_stored(numbers(given))
+        return self._as_stored(numbers(name, given))
 
     def _with_known_codes(self, values: tf.Tensor) -> tf.Tensor:
         """An array holds a category's code. Its name, if that is a number, would pass for one."""
@@ -100,6 +100,14 @@ class Preprocessor(tf.Module):
         is_strange = (values < 0) | (values >= counts) | (tf.abs(values - tf.round(values)) > 0)
         message = "A categorical column has no such code. Pass the columns by name, as a dict."
         return checked(values, ~tf.reduce_any(is_strange & (counts > 0)), message)
+
+
+def _by_column(rows: Any) -> Any:
+    """Records, as JSON has them, become the columns that all of them have."""
+    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
+        names = set.intersection(*map(set, rows))
+        return {name: np.array([row[name] for row in rows], object) for name in names}
+    return rows
 
 
 def _in_shape(rows: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:

@@ -21,6 +21,7 @@ _FOLDS = (
     ("ς", "σ"),
     (r"^(-?)0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?$", r"\1\2\3"),
 )
+_NUMBER = r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)"
 _UNKNOWN = -1.0
 
 
@@ -49,20 +50,26 @@ class Categories(tf.Module):
         others = tf.gather_nd(text, places)
         loose = self._loose.lookup(_folded(others))
         strange = tf.boolean_mask(others, loose == _UNKNOWN)
-        cause = f"Column {self._column!r} has an unknown category: "
-        message = tf.strings.join([cause, tf.strings.reduce_join(strange[:1])])
         codes = tf.tensor_scatter_nd_update(exact, places, loose)
-        return checked(codes, tf.size(strange) == 0, message)
+        return _refusing(strange, codes, f"Column {self._column!r} has an unknown category: ")
 
 
-def numbers(given: tf.Tensor) -> tf.Tensor:
+def numbers(column: str, given: tf.Tensor) -> tf.Tensor:
     """A numeric column, which may have come as text."""
     if given.dtype != tf.string:
         return given
     text = tf.strings.strip(given)
     is_missing = tf.reduce_any(tf.equal(text[:, None], MISSING_NUMBER), 1)
     text = tf.where(text == "True", "1", tf.where(text == "False", "0", text))
-    return tf.strings.to_number(tf.where(is_missing, "nan", text), tf.float64)
+    text = tf.where(is_missing, "nan", text)
+    strange = tf.boolean_mask(text, ~tf.strings.regex_full_match(text, _NUMBER))
+    text = _refusing(strange, text, f"Column {column!r} takes numbers with a decimal point, not ")
+    return tf.strings.to_number(text, tf.float64)
+
+
+def _refusing(strange: tf.Tensor, result: tf.Tensor, cause: str) -> tf.Tensor:
+    message = tf.strings.join([cause, tf.strings.reduce_join(strange[:1])])
+    return checked(result, tf.size(strange) == 0, message)
 
 
 def as_column(given: Any) -> tf.Tensor:

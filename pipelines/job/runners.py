@@ -17,8 +17,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from fedtf.errors import FedtfError, whole_number
 from fedtf.memory import keep_freed_blocks
+from fedtf.pipelines.job.beam_logging import own_logging
 from fedtf.pipelines.job.graph import Job
-from fedtf.pipelines.job.isolation import own_logging
 from fedtf.pipelines.job.supervisor import supervising
 from fedtf.records import storage
 

@@ -1,9 +1,11 @@
 """Parses chunks of a table whose columns' roles are known."""
 
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice, pairwise
+from functools import partial
+from itertools import islice, pairwise, starmap
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ from fedtf.pipelines.columns import Coded, Column, gaps, numbered
 from fedtf.pipelines.sources.base import Block
 from fedtf.pipelines.sources.dialect import BadQuotes, Dialect
 from fedtf.pipelines.sources.numbers import as_floats, decimal_marks
+from fedtf.pipelines.sources.subtotals import named_as_totals, row_of_subtotals
 from fedtf.pipelines.sources.text import Chunk, files_of
 from fedtf.pipelines.sources.tidying import empty_row, has_sound_quotes, tidied
 from fedtf.pipelines.sources.totals import row_of_totals
@@ -84,27 +87,43 @@ class Table:
                     f"{place(row)}: {cell.name!r} has a value, but no heading and none in the "
                     "first rows. Is a quote missing? If not, give it a heading or --drop it."
                 )
-        arrays, categories = table.columns[: len(self.features)], {}
+        arrays, texts = table.columns[: len(self.features)], {}
         for index, cell in enumerate(self.features):
             if cell.is_text:
                 found = column(cell)
                 if isinstance(found, Coded):
-                    categories[index] = found.names
-                    found = found.as_floats()
+                    texts[index], found = found, found.as_floats()
                 arrays[index] = pa.chunked_array([found])
         matrix = pa.Table.from_arrays(arrays, table.column_names[: len(arrays)]).combine_chunks()
         values = matrix.to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
         keys = {name: column(cell) for name, cell in self.keys.items()}
         label = column(self.label)
-        numbers = [at for at in range(values.shape[1]) if at not in categories]
-        labelled = ~gaps(label)
-        for chunk, (start, stop) in zip(chunks, pairwise(starts)):
-            own = chain((values[start:stop, at] for at in numbers), [label[start:stop]])
-            row = row_of_totals(chunk.content, self.dialect, labelled[start:stop], own)
-            if row is not None:
-                raise FedtfError(f"{place(start + row)} sums up the rows above it. Remove it.")
+        features = (texts.get(at, column) for at, column in enumerate(values.T))
+        if (row := self._summing_row(chunks, starts, label, features, keys.values())) is not None:
+            raise FedtfError(f"{place(row)} sums up the rows above it. Remove all such rows.")
         large = {} if self.may_round else self._large_integers(chunks, values, place)
+        categories = {at: text.names for at, text in texts.items()}
         return iter([Block(values, label, place, keys, categories, large, files=files)])
+
+    def _summing_row(
+        self,
+        chunks: Sequence[Chunk],
+        starts: np.ndarray,
+        label: Column,
+        features: Iterable[Column],
+        keys: Iterable[Column],
+    ) -> int | None:
+        columns, labelled = [*features, label], ~gaps(label)
+        numbers = [column for column in columns if not isinstance(column, Coded)]
+        texts = (column for column in (*columns, *keys) if isinstance(column, Coded))
+        is_named = named_as_totals(texts, len(label))
+        for chunk, own in zip(chunks, starmap(slice, pairwise(starts))):
+            cut = partial(map, itemgetter(own), numbers)
+            row = row_of_totals(chunk.content, self.dialect, labelled[own], cut())
+            row = row_of_subtotals(is_named[own], labelled[own], cut()) if row is None else row
+            if row is not None:
+                return int(own.start + row)
+        return None
 
     def _rows(self, chunk: Chunk) -> Iterator[tuple[int, list[str]]]:
         for line, row in self.dialect.rows(chunk.text()):

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fedtf.pipelines.columns import Coded, Column
 from fedtf.pipelines.sources.dialect import Dialect
 
-_SUM = "(grand |sub-?)?total[es]?|totaal|sum|summe|somme|gesamt(ergebnis)?|合计|总计|合計|итого"
+SUM_WORDS = (
+    "(grand |sub-?)?total[es]?|totaal|sum|summe|somme|gesamt(ergebnis)?|合计|总计|合計|итого"
+)
 _EDGE = r'[,;|\t"]'
 # pandas calls both kinds "All".
-_WORD = rf"(?P<sum>{_SUM})|(?P<mean>average|avg|mean)|^(?-i:All)"
+_WORD = rf"(?P<sum>{SUM_WORDS})|(?P<mean>average|avg|mean)|^(?-i:All)"
 _CELL_END = rf":? *(?=\r?$|{_EDGE}| [-0-9])"
 _CELL = re.compile(rf"(?i)(?:^|{_EDGE}) *({_WORD}){_CELL_END}")
 _LAST_ROWS = 4
@@ -20,7 +21,7 @@ _TAIL_BYTES, _LAST_LINES = 2**18, 2000  # A spreadsheet may end in many empty ro
 
 
 def row_of_totals(
-    content: bytes, dialect: Dialect, labelled: np.ndarray, columns: Iterable[Column]
+    content: bytes, dialect: Dialect, labelled: np.ndarray, columns: Iterable[np.ndarray]
 ) -> int | None:
     """One of the last rows that has a word for it that no other has, and a number that fits.
 
@@ -30,7 +31,7 @@ def row_of_totals(
     lines = _rows_upwards(content[-_TAIL_BYTES:], dialect)
     for row, line in zip(range(len(labelled) - 1, min(last, default=len(labelled)) - 1, -1), lines):
         if row in last and (word := _CELL.search(line)) and _is_alone(word[1], content, line):
-            columns = [column for column in columns if not isinstance(column, Coded)]
+            columns = list(columns)
             if any(_fits(word, column[row], column[:row]) for column in columns):
                 return row
     return None

@@ -27,6 +27,8 @@ from fedtf.records.dataset import offsets
 from fedtf.records.schema import Schema
 from fedtf.terminal import count_of
 
+_MANY_CATEGORIES = 50
+
 
 @dataclass(frozen=True, kw_only=True)
 class Planning:
@@ -44,6 +46,7 @@ class Planning:
         staged = unify.staged_blocks(blocks, schema)
         spans = [slice(*ends) for ends in pairwise(offsets([len(b.labels) for b in blocks]))]
         notes = [*scanner.source.notes, *_dropped_rows(blocks), *planned.notes]
+        notes += _many_categories(schema, scanner.source.vouched)
         notes += unseen_classes(schema.class_names or (), planned.label_counts)
 
         lent, has_gaps = scanner.source.lent, any(block.gaps for block in blocks)
@@ -101,6 +104,13 @@ def _dropped_rows(blocks: list[Scanned]) -> Iterator[str]:
         dropped = sum(b.data_rows - len(b.labels) for b in blocks if b.split == split)
         if dropped:
             yield f"Dropped {count_of(dropped, split + ' row')} with missing values."
+
+
+def _many_categories(schema: Schema, vouched: frozenset[int]) -> Iterator[str]:
+    """They may be dates or measures, which a model would be better given as numbers."""
+    for at, (column, names) in enumerate(zip(schema.column_names or (), schema.categories or ())):
+        if len(names) > _MANY_CATEGORIES and at not in vouched:
+            yield f"{column}: read as {len(names):,} categories, such as {names[0][:40]!r}."
 
 
 def _check_room(scratch: Path, planned: Plan, schema: Schema) -> None:

@@ -193,8 +193,8 @@ class Scanner:
             return np.flatnonzero(~incomplete), 0
         row = int(incomplete.argmax())
         what = next(name for name, gap in gaps.items() if gap[row])
-        cure = "drop" if what in unfillable else "drop or --missing mean"
-        raise FedtfError(f"{block.place(row)}: {what} is missing. Pass --missing {cure}.")
+        cure = ", or remove the row" if what in unfillable else " or --missing mean"
+        raise FedtfError(f"{block.place(row)}: {what} is missing. Pass --missing drop{cure}.")
 
     def _typed(self, values: np.ndarray, block: Block, gaps: int) -> np.ndarray:
         """The values in the type that they are staged in."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ from fedtf.pipelines.steps.scan import BlockId, Scanned, narrowest, read_staged
 from fedtf.records.schema import SPLITS, Schema
 
 _AMOUNT = re.compile(r"[-(]?[$€£¥₹][-\d.,\s]+\)?|[-\d.,\s]+[%$€£¥₹]")
+_MEASURE = re.compile(r"[-+]?\d[\d.,]*\s*((?:[^\W\d]|°)[\w°/^]*\.?)")
+_TELLING_MEASURES = 10  # Fewer, such as terms of 36 and 60 months, serve well as categories.
 _BLANK = re.compile(r"\.[.a-z]?|[-–—]+")  # As Stata and people mark a missing number.
 # Fewer labels than this say too little about what they are.
 _TELLING_CLASSES = 20
@@ -164,7 +167,7 @@ def _categories(
 
 
 def _check_are_categories(column: str, names: set[str], rows: int) -> None:
-    if all(map(_AMOUNT.fullmatch, names)):
+    if all(map(_AMOUNT.fullmatch, names)) or _are_measures(names):
         raise FedtfError(
             f"Column {column!r} has amounts with a unit, such as {min(names)!r}. Save them as "
             "plain numbers, or name it in --categorical or --drop."
@@ -175,6 +178,13 @@ def _check_are_categories(column: str, names: set[str], rows: int) -> None:
             f"Column {column!r} has {len(names):,} different values in {rows:,} rows, like "
             "names, dates or identifiers. Name it in --drop, or in --categorical to keep it."
         )
+
+
+def _are_measures(names: set[str]) -> bool:
+    """Many numbers, with one unit or two, such as "day" and "days"."""
+    measures = list(takewhile(bool, map(_MEASURE.fullmatch, names)))
+    units = {measure[1].lower() for measure in measures if measure}
+    return len(measures) == len(names) > _TELLING_MEASURES and len(units) <= 2
 
 
 def _check_are_not_numbers(what: str, names: Collection[str], remedy: str) -> None:

@@ -203,5 +203,7 @@ def test_workers_in_other_processes_are_not_lent_arrays():
 
 def test_a_missing_owner_is_not_filled_with_the_mean(convert):
     arrays = {"train": ([[1, 5], [np.nan, 6], [3, 7]], [0, 1, 0])}
-    with pytest.raises(FedtfError, match=r"row 1.*column '0' is missing. Pass --missing drop\.$"):
+    with pytest.raises(
+        FedtfError, match=r"row 1.*column '0' is missing. Pass --missing drop, or remove"
+    ):
         convert(arrays, partition="column:name=0", missing="mean")

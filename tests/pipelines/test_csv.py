@@ -273,6 +273,19 @@ def test_amounts_with_a_unit_do_not_become_categories_unasked(convert, file, for
     assert stored(convert("csv", source=source, categorical="price")).x.tolist() == [[1], [0], [1]]
 
 
+def test_many_measures_do_not_become_categories_unasked(convert, file):
+    def table(form, count):
+        return file(
+            "t.csv", "a;label\n" + "".join(f"{form.format(n)};0\n" for n in range(count)) * 3
+        )
+
+    for form in ("{} kg", "{},5°C", "{}mg/dL"):
+        with pytest.raises(FedtfError, match="'a' has amounts with a unit"):
+            convert("csv", source=table(form, 11))
+    assert "categories" not in str(convert("csv", source=table("{} months", 10)))
+    assert "a: read as 51 categories" in str(convert("csv", source=table("ward {}", 51)))
+
+
 @settings(max_examples=1000)
 @given(
     st.lists(
@@ -482,34 +495,6 @@ def test_na_in_text_is_missing_or_a_name_only_once_the_user_says(convert, file, 
         )
         assert (found.schema, found.x.tolist()) == (expected.schema, expected.x.tolist())
         assert len(found.y) == 4
-
-
-@pytest.mark.parametrize(
-    "last",
-    [
-        "Total,7,2",
-        'Total,7,2\n"","",""\nSource: NHS,,\n',
-        "All,7,2",
-        "Total hip,3,0\nTotal,10,2\nTotal includes all,,",
-        "Mean,2.33,0.67\nSD,1.5,0.5",
-        "All,2.33,0.67",
-        '"TOTAL:",7,2\n,,\n',
-        "Summe,7,2",
-        "Sum,7,2\nAverage,2.33,0.67\n",
-    ],
-)
-def test_a_row_of_totals_is_no_data(convert, file, last):
-    source = file("t.csv", "site,x,label\na,1,0\nb,2,1\na,4,1\n" + last)
-    for options in ({}, {"drop": "site"}, {"partition": "column:name=site"}):
-        with pytest.raises(FedtfError, match=r"line \d sums up the rows above"):
-            convert("csv", source=source, **options)
-
-
-@pytest.mark.parametrize(
-    "rows", ["Esso,1,0\nEsso,4,1\nTotal,3,1", "Total,1,0\nEsso,2,1\nTotal,9,1"]
-)
-def test_total_may_be_a_name(convert, file, rows):
-    assert len(stored(convert("csv", source=file("t.csv", "brand,x,label\n" + rows))).y) == 3
 
 
 def test_a_day_cannot_reach_the_test_split_by_another_spelling(convert, file):

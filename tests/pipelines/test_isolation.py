@@ -4,6 +4,7 @@ PROGRAM = """
 import logging, multiprocessing, random, sys, numpy as np, psutil, fedtf
 def convert(name):
     return str(fedtf.convert({"train": (np.eye(40), np.arange(40) % 2)}, f"{sys.argv[1]}/{name}"))
+sys.modules["apitools"] = None  # as without the gcp extra
 fedtf.convert
 state = random.getstate()
 convert("a")
@@ -18,3 +19,4 @@ with multiprocessing.Pool(1) as pool:
 def test_a_job_leaves_the_programs_draws_logging_and_processes_alone(tmp_path):
     finished = python("-c", PROGRAM, tmp_path)
     assert "40 rows" in finished.stdout, finished.stderr
+    assert "apitools" not in finished.stderr
