@@ -29,29 +29,32 @@ class Excerpts:
     def __init__(self, split: StoredSplit) -> None:
         self._split, self._folder = split, split.dataset.folder
         self._is_remote = storage.is_remote(self._folder)
-        self.schema, self.record_bytes = split.dataset.schema, split.dataset.layout.record_bytes
+        self.layout = split.dataset.layout
         at_once = _REMOTE_BYTES if self._is_remote else _LOCAL_BYTES
-        self.rows_at_once = -(-at_once // self.record_bytes)
-        self._block_rows = max(_BLOCK_BYTES // self.record_bytes, 1)
+        self.rows_at_once = -(-at_once // self.layout.record_bytes)
+        self._block_rows = max(_BLOCK_BYTES // self.layout.record_bytes, 1)
         self._checked: dict[int, tuple[Path, np.ndarray]] = {}  # with the blocks' checksums
 
-    def read(self, positions: np.ndarray, records: np.ndarray) -> None:
-        """Fills the matrix `records` with those at these distinct, ascending positions."""
-        starts = self._split.file_starts
+    def read(self, positions: np.ndarray, values: np.ndarray, tails: np.ndarray) -> None:
+        """Fills two matrices with those spans of the records at distinct, ascending positions."""
+        starts, layout = self._split.file_starts, self.layout
         cuts = positions.searchsorted(starts)
 
         def fill(file: int) -> None:
             own = slice(cuts[file], cuts[file + 1])
             content, places = self._with_rows(file, positions[own] - starts[file])
-            rows = np.frombuffer(content, np.uint8).reshape(-1, self.record_bytes)
-            rows.take(places, 0, records[own], "clip")  # The default mode copies twice.
+            rows = np.frombuffer(content, np.uint8).reshape(-1, layout.record_bytes)
+            rows = rows[places[0] : places[-1] + 1]
+            if len(rows) > len(places):
+                rows = rows.take(places - places[0], 0)
+            values[own], tails[own] = rows[:, layout.values], rows[:, layout.tail]
 
         files = np.flatnonzero(np.diff(cuts)).tolist()
         storage.each(self._folder, fill, files, self._split.files_at_once)
 
     def _with_rows(self, file: int, rows: np.ndarray) -> tuple[bytes, np.ndarray]:
         """Sound records of a file, and the places among them of these rows."""
-        entry, size = self._split.info.files[file], self._block_rows * self.record_bytes
+        entry, size = self._split.info.files[file], self._block_rows * self.layout.record_bytes
         if len(rows) == entry.rows:
             return self._split.content(file), rows
         if file in self._checked:
@@ -72,7 +75,10 @@ class Excerpts:
         first, last, each = int(rows[0]), int(rows[-1]), self._block_rows
         if self._is_remote or last - first < len(rows):
             return [(first // each, last // each + 1)], rows - first // each * each
-        blocks, places = np.unique(rows // each, return_inverse=True)
-        gaps = np.flatnonzero(np.diff(blocks) > 1)
-        starts, stops = blocks[np.append(0, gaps + 1)], blocks[np.append(gaps, -1)] + 1
-        return list(zip(starts.tolist(), stops.tolist())), places * each + rows % each
+        blocks = rows // each
+        (gaps,) = (blocks[1:] - blocks[:-1] > 1).nonzero()
+        starts = [first // each, *blocks[gaps + 1].tolist()]
+        stops = [*(blocks[gaps] + 1).tolist(), last // each + 1]
+        skipped = np.zeros_like(rows)
+        skipped[0], skipped[gaps + 1] = starts[0], blocks[gaps + 1] - blocks[gaps] - 1
+        return list(zip(starts, stops)), rows - skipped.cumsum() * each

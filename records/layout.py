@@ -43,13 +43,14 @@ class Layout:
         for entry, (name, (_, width)) in zip(entries, features.items()):
             end += len(entry)
             self.spans[name] = slice(end - width, end)
+        self.values = self.spans[schema.values_key]
+        self.tail = slice(self.values.stop, self.record_bytes)  # It has the other features.
 
     def encode(self, rows: Rows) -> np.ndarray:
         """The framed records, as a uint8 matrix."""
         records = np.empty((len(rows.labels), self.record_bytes), np.uint8)
-        values = self.spans[self.schema.values_key]
-        records[:, : values.start] = self.template[: values.start]
-        records[:, values.stop :] = self.template[values.stop :]
+        for constant in (slice(self.values.start), self.tail):
+            records[:, constant] = self.template[constant]
         self._typed(records, self.schema.values_key, self.schema.dtype)[:] = rows.values
         if self.float_label:
             with np.errstate(over="ignore"):

@@ -21,33 +21,39 @@ _busy_threads: set[int] = set()
 _callbacks: list[Callable[[np.ndarray], Any]] = []
 
 
-def fetched(excerpts: Excerpts, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """A matrix of the records at these positions of the split, each once, and each one's place."""
+def fetched(excerpts: Excerpts, positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The values and tails of the records at these positions, each once, and each one's place."""
     _callbacks.append(callback := lambda positions: _read(excerpts, positions))
-    records, places, failure = tf.numpy_function(
-        callback, [positions], [tf.uint8, tf.int32, tf.string], stateful=False
+    values, tails, places, failure = tf.numpy_function(
+        callback, [positions], [tf.uint8, tf.uint8, tf.int32, tf.string], stateful=False
     )
-    records.set_shape([None, excerpts.record_bytes])
+    for part, width in zip((values, tails), _widths(excerpts)):
+        part.set_shape([None, width])
     places.set_shape(positions.shape)
     failure.set_shape([])
-    return checked((records, places), tf.equal(failure, ""), failure)
+    return checked((values, tails, places), tf.equal(failure, ""), failure)
 
 
-def _read(excerpts: Excerpts, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, bytes]:
+def _widths(excerpts: Excerpts) -> list[int]:
+    return [span.stop - span.start for span in (excerpts.layout.values, excerpts.layout.tail)]
+
+
+def _read(excerpts: Excerpts, positions: np.ndarray) -> tuple[np.ndarray | bytes, ...]:
     """An error is returned, since TensorFlow would log a raised one with its traceback."""
     _busy_threads.add(threading.get_ident())
     distinct, places = np.unique(positions, return_inverse=True)
-    records, failure = untouched((len(distinct), excerpts.record_bytes), np.dtype(np.uint8)), ""
+    parts = [untouched((len(distinct), n), np.dtype(np.uint8)) for n in _widths(excerpts)]
+    failure = ""
     try:
         if _exiting.is_set():
             raise FedtfError("Python is exiting.")
-        excerpts.read(distinct, records)
+        excerpts.read(distinct, *parts)
     except (FedtfError, RuntimeError) as error:  # Pools refuse work as Python begins to exit.
         failure = str(error)
     finally:
         _was_asked.set()
         _busy_threads.discard(threading.get_ident())
-    return records, places.astype(np.int32), failure.encode()
+    return *parts, places.astype(np.int32), failure.encode()
 
 
 @atexit.register

@@ -13,7 +13,7 @@ from fedtf.reader.fetching import fetched
 from fedtf.reader.view import View
 from fedtf.records.dataset import StoredSplit
 from fedtf.records.excerpts import Excerpts
-from fedtf.records.layout import EXACT_LABEL, layout_of
+from fedtf.records.layout import EXACT_LABEL, Layout, layout_of
 from fedtf.records.manifest import REMEDY
 from fedtf.records.schema import Schema
 
@@ -120,11 +120,12 @@ def load(
 
 
 def _in_files(schema: Schema, pieces: Pieces) -> _Parts:
-    ends = pieces.runs().ends
+    ends, layout = pieces.runs().ends, layout_of(schema)
 
     def part_at(index: tf.Tensor) -> tuple[Table, tf.Tensor]:
         records = _records(schema, Pieces(*(part[index] for part in pieces)))
-        return _decoded(schema, records), tf.range(ends[index], ends[index + 1])
+        rows = _decoded(layout, records[:, layout.values], records[:, layout.tail])
+        return rows, tf.range(ends[index], ends[index + 1])
 
     return tf.size(pieces.sizes, tf.int64), part_at
 
@@ -145,8 +146,8 @@ def _in_excerpts(excerpts: Excerpts, pieces: Pieces) -> _Parts:
 def read(excerpts: Excerpts | None, runs: Runs, places: tf.Tensor) -> tuple[Table, tf.Tensor]:
     """A table of the rows at these places of the runs, each once, and where it has each."""
     assert excerpts
-    records, picks = fetched(excerpts, runs.positions(places))
-    return _decoded(excerpts.schema, records), picks
+    values, tails, picks = fetched(excerpts, runs.positions(places))
+    return _decoded(excerpts.layout, values, tails), picks
 
 
 def _in_words(rows: tf.Tensor) -> tf.Tensor:
@@ -168,23 +169,30 @@ def _records(schema: Schema, piece: Pieces) -> tf.Tensor:
     return records[piece.firsts : piece.firsts + piece.sizes]
 
 
-def _decoded(schema: Schema, records: tf.Tensor) -> Table:
+def _decoded(layout: Layout, values: tf.Tensor, tails: tf.Tensor) -> Table:
     """`Layout.decode`, in TensorFlow ops."""
-    layout = layout_of(schema)
+    schema = layout.schema
 
-    def typed(name: str, dtype: str) -> tf.Tensor:
-        raw, size = records[:, layout.spans[name]], np.dtype(dtype).itemsize
-        return tf.bitcast(
-            raw if size == 1 else tf.reshape(raw, [-1, raw.shape[1] // size, size]), dtype
-        )
+    def feature(name: str) -> tf.Tensor:
+        span, first = layout.spans[name], layout.tail.start
+        return tails[:, span.start - first : span.stop - first]
 
     def varints(name: str) -> tf.Tensor:
-        digits = tf.cast(records[:, layout.spans[name]] & 0x7F, tf.int64)
+        digits = tf.cast(feature(name) & 0x7F, tf.int64)
         return tf.reduce_sum(digits * 128 ** np.arange(digits.shape[1]), 1)
 
     if schema.is_regression:
-        labels = typed(EXACT_LABEL, "float64")[:, 0]
+        labels = _typed(feature(EXACT_LABEL), "float64")[:, 0]
     else:
-        labels = typed("label", "float32")[:, 0] if layout.float_label else varints("label")
-    parts = typed(schema.values_key, schema.dtype), labels, varints("client"), varints("row")
+        labels = (
+            _typed(feature("label"), "float32")[:, 0] if layout.float_label else varints("label")
+        )
+    parts = _typed(values, schema.dtype), labels, varints("client"), varints("row")
     return Table(*(tf.cast(part, dtype) for part, (_, dtype) in zip(parts, row_layout(schema))))
+
+
+def _typed(raw: tf.Tensor, dtype: str) -> tf.Tensor:
+    size = np.dtype(dtype).itemsize
+    return tf.bitcast(
+        raw if size == 1 else tf.reshape(raw, [-1, raw.shape[1] // size, size]), dtype
+    )

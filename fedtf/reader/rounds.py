@@ -1,5 +1,6 @@
 """The graph of `Data.rounds`: a cohort's batches, gathered at once."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -58,35 +59,42 @@ def rounds(
     """Of `Runs`, each round reads only the rows that it takes."""
     batching = schedule.batching
 
-    def taken(held: Cached | Runs, places: tf.Tensor) -> Table:
-        if isinstance(held, Runs):
-            return Table.take(*read(batching.excerpts, held, places))
-        return orders.taking(batching, rows)(held.table, tf.gather(held.positions, places))
-
-    def one(held: Cached | Runs, buffers: Buffers | None, plan: _Plan) -> Any:
+    def one(buffers: Buffers | None, plan: _Plan, taken: Table) -> Any:
         fused_rows = None
         if batching.fused:
             slot_count = tf.size(plan.places)
             fused_rows = plan.places.shape[0] or rounded_up(slot_count, _FEW_ROWS, _FEW_ROWS)
         seed, mask = draws.augmenting_seed(at.key, plan.number), tf.reshape(plan.mask, [-1])
-        parsed = batching.parsing(
-            taken(held, plan.places), scaling, seed, fused_rows, mask, buffers
-        )
+        parsed = batching.parsing(taken, scaling, seed, fused_rows, mask, buffers)
         shape = [schedule.cohort, schedule.steps or -1, batching.size]
         x, y, *ids = tf.nest.map_structure(lambda t: tf.reshape(t, [*shape, *t.shape[1:]]), parsed)
         sizes = tf.cast(tf.gather(members.sizes, plan.cohort), tf.int64)
         head = tf.gather(members.ids, plan.cohort), sizes
         return (RoundWithIds if ids else Round)(*head, x, y, plan.mask, *ids)
 
-    def all_rounds(held: Cached | Runs) -> Dataset:
+    def from_memory(held: Cached) -> Dataset:
+        def with_rows(buffers: Buffers | None, plan: _Plan) -> Any:
+            picks = tf.gather(held.positions, plan.places)
+            return one(buffers, plan, orders.taking(batching, rows)(held.table, picks))
+
+        return mapped(_plans(schedule, members, at), with_rows)
+
+    def from_files(runs: Runs) -> Dataset:
+        """Reading has a thread of its own, since it takes as long as parsing."""
         plans = _plans(schedule, members, at)
+        taken = inline_map(plans, lambda plan: (plan, read(batching.excerpts, runs, plan.places)))
+        return mapped(
+            taken.prefetch(1), lambda buffers, plan, found: one(buffers, plan, Table.take(*found))
+        )
+
+    def mapped(inputs: Dataset, function: Callable[..., Any]) -> Dataset:
         return orders.with_buffers(
-            batching, _AHEAD, lambda buffers: inline_map(plans, partial(one, held, buffers))
+            batching, _AHEAD, lambda buffers: inline_map(inputs, partial(function, buffers))
         )
 
     if isinstance(rows, Runs):
-        return orders.ready(all_rounds(rows), at, _AHEAD)
-    return orders.ready(orders.with_rows(batching, rows, all_rounds), at, _AHEAD)
+        return orders.ready(from_files(rows), at, _AHEAD)
+    return orders.ready(orders.with_rows(batching, rows, from_memory), at, _AHEAD)
 
 
 def _plans(schedule: Schedule, members: Members, at: Progress) -> Dataset:

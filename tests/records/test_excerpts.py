@@ -20,9 +20,13 @@ def written(folder, seed=0):
 
 
 def read(excerpts, positions):
-    records = np.zeros((len(positions), excerpts.record_bytes), np.uint8)
-    excerpts.read(np.array(sorted(positions), np.int64), records)
-    return records
+    """Each record, from its values on."""
+    layout = excerpts.layout
+    records = np.zeros((len(positions), layout.record_bytes), np.uint8)
+    excerpts.read(
+        np.array(sorted(positions), np.int64), records[:, layout.values], records[:, layout.tail]
+    )
+    return records[:, layout.values.start :]
 
 
 def opened(path):
@@ -49,7 +53,9 @@ def test_any_rows_are_those_of_the_files_at_each_reading(place, requests):
     path, matrix = place
     excerpts = opened(path)
     for positions in requests:
-        assert np.array_equal(read(excerpts, positions), matrix[sorted(positions)])
+        assert np.array_equal(
+            read(excerpts, positions), matrix[sorted(positions), excerpts.layout.values.start :]
+        )
 
 
 def test_a_file_is_read_whole_only_once(place, monkeypatch):
