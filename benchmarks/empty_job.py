@@ -26,7 +26,7 @@ class Nothing(beam.DoFn):
 def run(stages):
     options = Options([], save_main_session=False, direct_num_workers=os.cpu_count())
     with beam.Pipeline(FnApiRunner(), options) as job:
-        keys = job | beam.Create([(0, 0)], reshuffle=False)
+        keys = job | beam.Impulse() | beam.ParDo(Nothing())
         for n in range(stages):
             grouped = keys | f"group {n}" >> beam.GroupByKey()
             keys = grouped | f"step {n}" >> beam.ParDo(Nothing())

@@ -1,4 +1,4 @@
-"""The Beam graph: scan, plan, exchange, write. It uses only Create, ParDo and GroupByKey."""
+"""The Beam graph: scan, plan, exchange, write. It needs only Create, ParDo and GroupByKey."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -27,9 +27,12 @@ class Job:
         order = reading.order()
         tasks = [(task, task) for task in (*order, *range(len(order), _FEWEST_TASKS))]
         scratch, folder = self.scratch, self.folder
+        if on_one_machine:  # Building `Create` takes a fifth of a small job's time.
+            start = pipeline | beam.Impulse() | self._step("Tasks", list, tasks)
+        else:
+            start = pipeline | "Tasks" >> beam.Create(tasks, reshuffle=False)
         routings = (
-            pipeline
-            | "Tasks" >> beam.Create(tasks, reshuffle=False)
+            start
             | "SpreadTasks" >> beam.GroupByKey()
             | self._step("Scan", reading)
             | "GatherLabels" >> beam.GroupByKey()

@@ -72,14 +72,15 @@ _watches: dict[str, _Watch] = {}
 
 
 class Supervised(beam.DoFn):
-    def __init__(self, step: str, function: Callable[[int, Any], Iterable[Any]], job: str) -> None:
+    def __init__(self, step: str, function: Callable[..., Iterable[Any]], job: str) -> None:
         self._step, self._function, self._job = step, function, job
 
     def __dir__(self) -> list[str]:
         """Beam inspects each listed method many times over, for a quarter of a small job's time."""
         return ["process"]
 
-    def process(self, element: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
+    def process(self, element: Any) -> Iterator[tuple[int, Any]]:
+        """`element` has the function's arguments: a key and its group or, from `Impulse`, none."""
         watch = _watches.get(self._job)
         try:
             if watch is None:
