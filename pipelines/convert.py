@@ -12,6 +12,7 @@ from fedtf.pipelines.job.graph import Job
 from fedtf.pipelines.job.runners import Runner
 from fedtf.pipelines.options import Names, Selection, UserArray, Values, flag, name_list
 from fedtf.pipelines.planning.plan import Recipe
+from fedtf.pipelines.planning.pool import FILE_KEY
 from fedtf.pipelines.sources.arrays import from_python
 from fedtf.pipelines.sources.base import Request, Source
 from fedtf.pipelines.sources.files import Files
@@ -128,8 +129,9 @@ def convert(
             )
         )
         with runner.exchange_folder(build.scratch) as scratch:
-            keys = recipe.key_columns, recipe.owner_columns
-            scanner = Scanner(opened, values, *keys, _compares(opened, overlap), scratch)
+            compares = _compares(opened, overlap)
+            keys = (*recipe.key_columns, *[FILE_KEY] * (compares and opened.pools_files))
+            scanner = Scanner(opened, values, keys, recipe.owner_columns, compares, scratch)
             reading = Reading(scanner=scanner, files=files.used)
             # TFDS takes only such names.
             stored_name = re.sub(r"[^a-z0-9]+", "_", name.removeprefix("tfds:").lower()).strip("_")
@@ -145,9 +147,9 @@ def convert(
 
 
 def _compares(source: Source, overlap: str | None) -> bool:
-    """Whether to look for held-out rows among the training rows."""
+    """Whether to look for rows that splits or files share."""
     is_wanted = overlap == "drop" if overlap else source.most_shared is not None
-    return is_wanted and len({part.split for part in source.parts}) > 1
+    return is_wanted and (source.pools_files or len({part.split for part in source.parts}) > 1)
 
 
 def _kind(dataset: str | Mapping[str, Any]) -> tuple[str, sources.Kind]:

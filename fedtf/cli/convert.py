@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("selection").add_argument
     add("--classes", metavar="A,B", help="keep these, by name or number, relabelled from 0")
-    add("--overlap", choices=["drop", "keep"], help="training rows that the source also holds out")
+    add("--overlap", choices=["drop", "keep"], help="for rows that splits or files share")
     add("--test", type=size, metavar="N|FRACTION", help="hold out a test split")
     add("--validation", type=size, metavar="N|FRACTION", help="hold out a validation split")
     add("--group", metavar="COLUMN", help="keep the rows that share this value in one split")

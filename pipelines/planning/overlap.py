@@ -1,4 +1,4 @@
-"""Finds the source's held-out rows among its training rows, and tells a merged file from chance."""
+"""Finds rows that two splits or files of a source share, and tells a merged file from chance."""
 
 import math
 from typing import NamedTuple
@@ -6,13 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fedtf.errors import FedtfError
-from fedtf.pipelines.planning.pool import TRAIN, UNUSED, Pool
+from fedtf.pipelines.columns import Coded
+from fedtf.pipelines.planning.pool import FILE_KEY, TRAIN, UNUSED, Pool
+from fedtf.pipelines.sources.base import TRIAL_ROWS
 from fedtf.records.schema import SPLITS
 from fedtf.terminal import count_of
 
 # Shares of the smaller split. Honest splits can share much, if each was rid of its own repeats.
 _WORTH_A_NOTE, _CONTAINED = 0.01, 0.95
 _CHANCE = 1e-4
+_TELLING_ROWS = 10
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -50,6 +53,8 @@ def settle_overlap(pool: Pool, split: np.ndarray, drops: bool) -> list[str]:
     if pool.fingerprints is None:
         return []
     contents, notes = _with_labels(pool.fingerprints, pool.labels), []
+    if isinstance(files := pool.keys.get(FILE_KEY), Coded):
+        _check_none_is_merged(files[split == TRAIN], contents[split == TRAIN])
     for index, name in list(enumerate(SPLITS))[1:]:
         rows, held_out = np.flatnonzero(split == TRAIN), contents[split == index]
         if not (len(rows) and len(held_out)):
@@ -66,6 +71,20 @@ def _with_labels(fingerprints: np.ndarray, labels: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         bits = np.add(labels, 0, dtype=np.float32).view(np.uint32)
     return fingerprints + bits * _MIXER
+
+
+def _check_none_is_merged(files: Coded, contents: np.ndarray) -> None:
+    """Such as `all.csv` beside each site's file. A holdout would split the copies of its rows."""
+    largest = int(np.bincount(files.codes, minlength=1).argmax())
+    is_own = files.codes == largest
+    smaller, larger = sorted((contents[is_own], contents[~is_own]), key=len)
+    least = _TELLING_ROWS if len(smaller) == len(larger) else TRIAL_ROWS + 1
+    if len(smaller) >= least and _Tally.of(smaller, larger).is_contained():
+        other = files.codes[~is_own & np.isin(contents, contents[is_own])][0]
+        raise FedtfError(
+            f"{files.names[largest]} has the rows of {files.names[other]} too, so they would be "
+            "read twice. Give a --source that leaves one out, or pass --overlap keep."
+        )
 
 
 def _compared(splits: dict[str, np.ndarray], most_shared: int) -> list[str]:

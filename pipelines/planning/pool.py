@@ -26,6 +26,6 @@ class Pool:
     data_rows: dict[str, int]
     # Whether `rows` count through an earlier source, of which these may be only some.
     was_converted: bool = False
-    # Of the rows' values, if the source's splits are to be compared.
+    # Of the rows' values, if splits or files are to be compared.
     fingerprints: np.ndarray | None = None
     most_shared: int = 0  # as the source has it

@@ -77,6 +77,7 @@ class Source:
     # How many held-out rows may also be training rows before a merged file is suspected.
     # With None the splits are trusted, and not compared.
     most_shared: int | None = None
+    pools_files: bool = False  # Whether the training rows are those of several of the user's files.
     notes: tuple[str, ...] = ()
     recipe: dict[str, Any] = field(default_factory=dict)  # What still holds of an earlier one.
     needs_tensorflow: bool = False

@@ -13,7 +13,7 @@ from fedtf.pipelines.sources.numbers import decimal_marks
 from fedtf.pipelines.sources.short_files import Text, parts_of
 from fedtf.pipelines.sources.splits import SPLIT_SUFFIXES
 from fedtf.pipelines.sources.table import Cell, Table
-from fedtf.pipelines.sources.text_files import most_shared, text_files
+from fedtf.pipelines.sources.text_files import most_shared, pools_files, text_files
 from fedtf.terminal import count_of
 
 
@@ -101,6 +101,7 @@ def csv(request: Request) -> Source:
         vouched=frozenset(at for at, name in enumerate(features) if name in categorical),
         is_label_vouched=label in categorical,
         most_shared=most_shared(request, found),
+        pools_files=pools_files(found),
         notes=tuple(notes),
     )
 

@@ -18,7 +18,7 @@ from fedtf.pipelines.sources import base
 from fedtf.pipelines.sources.base import Block, Part, Request, Source
 from fedtf.pipelines.sources.short_files import Text, parts_of
 from fedtf.pipelines.sources.text import Chunk, TextFile, files_of
-from fedtf.pipelines.sources.text_files import most_shared, text_files
+from fedtf.pipelines.sources.text_files import most_shared, pools_files, text_files
 
 _BESIDE_ROWS = "json|weight|query|group|position|init|conf"  # as LightGBM and XGBoost keep them
 _MOST_BARE_ROWS = 10  # A few rows may all be zeros.
@@ -143,6 +143,7 @@ def libsvm(request: Request) -> Source:
         parts=form.parts(texts),
         from_text=True,
         most_shared=most_shared(request, texts),
+        pools_files=pools_files(texts),
         notes=tuple(notes),
     )
 

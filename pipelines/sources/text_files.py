@@ -60,6 +60,10 @@ def most_shared(request: Request, texts: list[tuple[str, TextFile]]) -> int:
     return TRIAL_ROWS if request.test_location or stems[True] <= stems[False] else 0
 
 
+def pools_files(texts: list[tuple[str, TextFile]]) -> bool:
+    return sum(split == "train" for split, _ in texts) > 1
+
+
 def _notes_on_unread(listed: Listing, read: Listing) -> list[str]:
     known = set(map(_unpacked_name, read))
     others = [file for file in listed if _unpacked_name(file) not in known]

@@ -61,7 +61,7 @@ class Scanner:
     values: Values
     key_columns: tuple[str, ...]
     owner_columns: tuple[str, ...]  # Those of them that name a client or a group.
-    compares_splits: bool
+    compares_rows: bool
     scratch: Path
 
     def scan(self, part: int, piece: int) -> Iterator[Scanned]:
@@ -114,7 +114,7 @@ class Scanner:
             source_rows=block.source_rows,
             labels=labels,
             keys=keys,
-            fingerprints=fingerprints(values, block) if self.compares_splits else None,
+            fingerprints=fingerprints(values, block) if self.compares_rows else None,
             shape=shape,
             dtype=values.dtype.name,
             first_index=block.first_index,

@@ -51,7 +51,7 @@ def test_a_copy_is_refused(convert, file, names):
 
 def test_files_that_only_start_alike_are_both_read(convert, file):
     paths = [file(f"{last}.csv", table(0, 40_000) + f"{last},0\n") for last in (1, 2)]
-    assert len(stored(convert("csv", source=paths[0].parent)).x) == 80_002
+    assert len(stored(convert("csv", source=paths[0].parent, overlap="keep")).x) == 80_002
 
 
 @pytest.mark.parametrize(("kind", "content"), [("csv", table(0)), ("libsvm", "0 1:2\n")])

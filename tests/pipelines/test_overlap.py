@@ -1,4 +1,4 @@
-"""Held-out rows that the source also has among its training rows."""
+"""Rows that two splits or files of a source share."""
 
 import numpy as np
 import pytest
@@ -54,6 +54,23 @@ def test_plainly_named_files_may_share_a_few_rows_for_a_trial(convert, file):
     file("test.csv", table(range(101)))
     with pytest.raises(FedtfError, match="--overlap drop"):
         convert("csv", source=source)
+
+
+def test_a_merged_file_is_not_read_beside_its_parts(convert, file):
+    file("north.csv", table(range(8)))
+    source = file("south.csv", table(range(8, 20))).parent
+    assert len(stored(convert("csv", source=source)).y) == 20
+    file("all.csv", table(range(20)))
+    with pytest.raises(FedtfError, match=r"all\.csv has the rows of .*north\.csv too"):
+        convert("csv", source=source, test=0.2)
+    assert len(stored(convert("csv", source=source, overlap="keep")).y) == 40
+
+
+def test_a_sample_is_not_read_beside_its_table(convert, file):
+    file("visits.csv", table(range(300)))
+    source = file("visits_sample.csv", table(range(0, 300, 2))).parent
+    with pytest.raises(FedtfError, match=r"visits\.csv has the rows of .*sample\.csv too"):
+        convert("csv", source=source, partition="per_file")
 
 
 def test_a_rounded_copy_in_an_npz_is_found(convert, npz):
