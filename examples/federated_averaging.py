@@ -20,7 +20,8 @@ cli.add_argument("--target", type=float, default=0.97)
 cli.add_argument("--seed", type=int, default=0)
 args = cli.parse_args()
 
-parser = fedtf.Parser(normalize="unit", flatten=True)
+is_table = fedtf.load(args.dataset).column_names is not None
+parser = fedtf.Parser(normalize="dataset" if is_table else "unit", flatten=True)
 train, test = (fedtf.load(args.dataset, split, parser) for split in ("train", "test"))
 if not train.class_names:
     cli.error("this model needs a dataset whose labels are classes")

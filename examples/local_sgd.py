@@ -39,6 +39,8 @@ def train():
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     parser = fedtf.Parser(normalize="dataset", expand_categories=True, flatten=True)
     data, test = (fedtf.load(args.dataset, split, parser) for split in ("train", "test"))
+    if len(data.class_names or ()) != 2:
+        cli.error("this model needs a dataset of two classes")
     batches = iter(data.distribute(strategy, 256, seed=0, redundancy=args.redundancy))
 
     # Every category has a column, so the model needs no bias.

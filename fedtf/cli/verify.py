@@ -1,6 +1,7 @@
 import argparse
 
 from fedtf.cli.arguments import add_paths
+from fedtf.errors import first_of
 from fedtf.terminal import count_of, printable
 
 EXAMPLES = """\
@@ -21,6 +22,8 @@ def run(arguments: argparse.Namespace) -> int:
     verdict = verify(open_targets(arguments.paths))
     for problem in verdict.problems:
         print(printable(problem))
+    if verdict.empty:
+        print(printable(f"No records in {first_of(verdict.empty, 10)}."))
     files = count_of(verdict.files, "file")
     if verdict.problems:
         print(f"FAILED: {count_of(len(verdict.problems), 'problem')} in {files}")

@@ -20,6 +20,7 @@ from fedtf.reader.preprocessor import Preprocessor
 from fedtf.reader.supply import Supply
 from fedtf.reader.tfdata import finished
 from fedtf.reader.view import View
+from fedtf.reader.workers import check_alike_on_all_workers
 from fedtf.records import storage
 from fedtf.records.dataset import StoredDataset
 from fedtf.records.scaling import BY_CLIENT
@@ -230,6 +231,7 @@ class Data:
         if isinstance(strategy, tf.distribute.ParameterServerStrategy):
             raise FedtfError("With parameter servers, give create_per_worker_dataset a stream.")
         seed, start_step = _known(seed, start_step)
+        check_alike_on_all_workers(strategy, self._supply, self._view)
         count = strategy.num_replicas_in_sync
         views = self._view.shards(count, by, redundancy, range(count))
         self._check_streams(views, batch_size, may_be_empty=epochs is not None)

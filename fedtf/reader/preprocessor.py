@@ -103,10 +103,9 @@ class Preprocessor(tf.Module):
 
 
 def _by_column(rows: Any) -> Any:
-    """Records, as JSON has them, become the columns that all of them have."""
+    """Records, as JSON has them, become columns. A key that one leaves out is a missing value."""
     if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
-        names = set.intersection(*map(set, rows))
-        return {name: np.array([row[name] for row in rows], object) for name in names}
+        return {name: [row.get(name) for row in rows] for name in set().union(*rows)}
     return rows
 
 

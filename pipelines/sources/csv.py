@@ -76,6 +76,7 @@ def csv(request: Request) -> Source:
             margins=tuple(
                 Cell(file.position(name), name, True) for name in sorted(margins - chosen)
             ),
+            vouched=frozenset(categorical),
             fold_case=values.letter_case == "fold",
             may_round=values.dtype is not None,
             header=file.head.telling_header,

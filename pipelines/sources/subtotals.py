@@ -1,6 +1,7 @@
 """Tells a report's rows such as `Oslo Total` from data, such as `Total knee replacement`."""
 
 from collections.abc import Iterable
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +10,10 @@ from pyarrow import compute
 from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.sources.totals import SUM_WORDS
 
-_NAME = (
-    rf"(?i)(^|\PL)({SUM_WORDS}|totals|\pL*(summe|ergebnis)|insgesamt)($|\PL)|小计|小計|汇总|集計"
-)
-_TELLING_ROWS = 3
+_WORDS = rf"{SUM_WORDS}|totals|\pL*(summe|ergebnis)|insgesamt"
+_NAME = rf"(?i)(^|\PL)({_WORDS})($|\PL)|^all$|[小合总集][计計]|汇总"
+_TELLING = 3  # sums, or terms of fewer
+_ROUNDING = 0.02
 
 
 def named_as_totals(texts: Iterable[Coded], rows: int) -> np.ndarray:
@@ -27,23 +28,24 @@ def named_as_totals(texts: Iterable[Coded], rows: int) -> np.ndarray:
 def row_of_subtotals(
     is_named: np.ndarray, labelled: np.ndarray, numbers: Iterable[np.ndarray]
 ) -> int | None:
-    """The first that adds up, if most do in one column. One or two must also end the table."""
-    rows = np.flatnonzero(is_named)
-    if not (is_data := labelled[rows]).any():
+    """The first named row that adds up the rows above it, or else those below."""
+    if not (is_named & labelled).any():
         return None
-    for column in numbers:
-        found = rows[_are_sums(column, rows) & is_data]
-        is_most = 2 * len(found) > is_data.sum()
-        if is_most and (len(found) >= _TELLING_ROWS or not labelled[found[-1] + 1 :].any()):
-            return int(found[0])
+    for column, way in product(numbers, (1, -1)):
+        if len(found := _sums(is_named[::way], labelled[::way], column[::way])):
+            return int(np.arange(len(column))[::way][found].min())
     return None
 
 
-def _are_sums(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Whether each of `rows` is that of the values since the one before, or of all above it."""
-    terms = np.where(np.isfinite(column), column, 0)
-    terms[rows] = 0
-    above = np.cumsum(terms)[rows], np.cumsum(terms != 0)[rows]
-    since = tuple(np.diff(part, prepend=0) for part in above)
-    fits = [np.isclose(column[rows], sums, 1e-6) & (counts > 1) for sums, counts in (since, above)]
-    return fits[0] | fits[1]
+def _sums(is_named: np.ndarray, labelled: np.ndarray, column: np.ndarray) -> np.ndarray:
+    """Those that add up all before them, or all since the last one, if that is no chance."""
+    rows = np.flatnonzero(is_named)
+    terms = np.where(np.isfinite(column) & ~is_named, column, 0)
+    before = np.cumsum(terms)[rows], np.cumsum(terms != 0)[rows]
+    since = tuple(np.diff(part, prepend=0) for part in before)
+    fits = [np.isclose(column[rows], sums, _ROUNDING) & (n > 1) for sums, n in (since, before)]
+    found: np.ndarray = rows[(fits[0] | fits[1]) & labelled[rows]]
+    if 2 * len(found) <= labelled[rows].sum():
+        return found[:0]
+    ends_the_table = before[1][-1] >= _TELLING and not labelled[found[-1] + 1 :].any()
+    return found if len(found) >= _TELLING or ends_the_table else found[:0]

@@ -1,7 +1,7 @@
 """Parses chunks of a table whose columns' roles are known."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, pairwise, starmap
@@ -48,6 +48,8 @@ class Table:
     keys: dict[str, Cell]
     # Columns with no name that are empty at first. They are left out, so they must stay empty.
     margins: tuple[Cell, ...] = ()
+    # Columns in which the user says that a word such as `Total` is a category.
+    vouched: frozenset[str] = frozenset()
     fold_case: bool = False
     may_round: bool = False
     # A row like this is no data: joining files repeats their header.
@@ -98,9 +100,14 @@ class Table:
         values = matrix.to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
         keys = {name: column(cell) for name, cell in self.keys.items()}
         label = column(self.label)
-        features = (texts.get(at, column) for at, column in enumerate(values.T))
-        if (row := self._summing_row(chunks, starts, label, features, keys.values())) is not None:
-            raise FedtfError(f"{place(row)} sums up the rows above it. Remove all such rows.")
+        numbers = [values[:, at] for at in range(values.shape[1]) if at not in texts]
+        named = {self.features[at]: text for at, text in texts.items()} | {self.label: label}
+        named |= {cell: keys[name] for name, cell in self.keys.items()}
+        if (row := self._summing_row(chunks, starts, label, numbers, named)) is not None:
+            raise FedtfError(
+                f"{place(row)} sums up other rows. Remove all such rows or, if they are data, name "
+                "the column that says so in --categorical."
+            )
         large = {} if self.may_round else self._large_integers(chunks, values, place)
         categories = {at: text.names for at, text in texts.items()}
         return iter([Block(values, label, place, keys, categories, large, files=files)])
@@ -110,12 +117,12 @@ class Table:
         chunks: Sequence[Chunk],
         starts: np.ndarray,
         label: Column,
-        features: Iterable[Column],
-        keys: Iterable[Column],
+        numbers: list[np.ndarray],
+        named: dict[Cell, Column],
     ) -> int | None:
-        columns, labelled = [*features, label], ~gaps(label)
-        numbers = [column for column in columns if not isinstance(column, Coded)]
-        texts = (column for column in (*columns, *keys) if isinstance(column, Coded))
+        labelled, numbers = ~gaps(label), numbers if isinstance(label, Coded) else [*numbers, label]
+        doubted = (column for cell, column in named.items() if cell.name not in self.vouched)
+        texts = (column for column in doubted if isinstance(column, Coded))
         is_named = named_as_totals(texts, len(label))
         for chunk, own in zip(chunks, starmap(slice, pairwise(starts))):
             cut = partial(map, itemgetter(own), numbers)

@@ -1,9 +1,9 @@
 """Joins what the scan found, block by block, into one pool of rows and one schema."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,9 @@ from fedtf.pipelines.steps.scan import BlockId, Scanned, narrowest, read_staged
 from fedtf.records.schema import SPLITS, Schema
 
 _AMOUNT = re.compile(r"[-(]?[$€£¥₹][-\d.,\s]+\)?|[-\d.,\s]+[%$€£¥₹]")
-_MEASURE = re.compile(r"[-+]?\d[\d.,]*\s*((?:[^\W\d]|°)[\w°/^]*\.?)")
+# Without a space, most letters make a code, such as 5A or 320d.
+_UNIT = r"[kmµ]?g|[kcm]m|lbs?|m[lL]|[KMG]B|cc|min|°[CF]|[^\W\d]+/[^\W\d]+"
+_MEASURE = re.compile(rf"[-+]?\.?\d[\d.,]*(?:\s+(\D+)|({_UNIT}))")
 _TELLING_MEASURES = 10  # Fewer, such as terms of 36 and 60 months, serve well as categories.
 _BLANK = re.compile(r"\.[.a-z]?|[-–—]+")  # As Stata and people mark a missing number.
 # Fewer labels than this say too little about what they are.
@@ -168,8 +170,9 @@ def _categories(
 
 def _check_are_categories(column: str, names: set[str], rows: int) -> None:
     if all(map(_AMOUNT.fullmatch, names)) or _are_measures(names):
+        example = min(filter(_MEASURE.fullmatch, names), default=min(names))
         raise FedtfError(
-            f"Column {column!r} has amounts with a unit, such as {min(names)!r}. Save them as "
+            f"Column {column!r} has amounts with a unit, such as {example!r}. Save them as "
             "plain numbers, or name it in --categorical or --drop."
         )
     _check_are_not_numbers(f"Column {column!r}", names, "name it in --categorical or --drop")
@@ -181,10 +184,9 @@ def _check_are_categories(column: str, names: set[str], rows: int) -> None:
 
 
 def _are_measures(names: set[str]) -> bool:
-    """Many numbers, with one unit or two, such as "day" and "days"."""
-    measures = list(takewhile(bool, map(_MEASURE.fullmatch, names)))
-    units = {measure[1].lower() for measure in measures if measure}
-    return len(measures) == len(names) > _TELLING_MEASURES and len(units) <= 2
+    """Whether most are numbers with one unit. The rest may say that there is none."""
+    units = Counter(found[1] or found[2] for found in map(_MEASURE.fullmatch, names) if found)
+    return max(units.values(), default=0) > max(len(names) / 2, _TELLING_MEASURES)
 
 
 def _check_are_not_numbers(what: str, names: Collection[str], remedy: str) -> None:

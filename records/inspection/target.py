@@ -12,9 +12,10 @@ from fedtf.records.manifest import is_ours
 from fedtf.records.schema import SPLITS
 from fedtf.records.stream import RecordFile
 
-# Spark's markers, indexes, checksums, notes, and the pictures that records are made from.
+# Spark's markers, indexes, checksums, notes, and the pictures and scripts that make records.
 _OTHER_FILES = (
-    r"^_(?!.*\.tfrec)|\.(json|txt|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml)$"
+    r"^_(?!.*\.tfrec)|\.(json|txt|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml"
+    r"|py|ipynb|sh|log)$"
 )
 _RECORD_FILES = r"tfrec|\.tfr\b|\.record|\d-of-\d|^part-"
 

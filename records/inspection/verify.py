@@ -26,6 +26,8 @@ class Verdict:
     files: int = 0
     records: int = 0
     problems: list[str] = field(default_factory=list)
+    # A writer may leave a shard empty, and so may a copy that failed.
+    empty: list[str] = field(default_factory=list)
 
 
 def verify(targets: Targets) -> Verdict:
@@ -38,6 +40,7 @@ def verify(targets: Targets) -> Verdict:
         sum(verdict.files for verdict in verdicts),
         sum(verdict.records for verdict in verdicts),
         [problem for verdict in verdicts for problem in verdict.problems],
+        [name for verdict in verdicts for name in verdict.empty],
     )
 
 
@@ -46,7 +49,9 @@ def _verify_files(files: list[RecordFile]) -> Verdict:
     with progress("Verify", sum(file.size or 0 for file in files), "B") as bar:
         for file in files:
             try:
-                verdict.records += sum(map(len, file.batches(bar.update)))
+                records = sum(map(len, file.batches(bar.update)))
+                verdict.records += records
+                verdict.empty += [] if records else [str(file.path)]
             except (FedtfError, OSError) as error:
                 verdict.problems.append(str(error))
     return verdict

@@ -56,6 +56,12 @@ def test_verify_notices_a_lost_shard_but_not_one_left_out(tmp_path, files, cli):
     assert "only 1 of these 3" in cli("verify", tmp_path).out
 
 
+def test_verify_names_an_empty_shard_and_leaves_scripts_alone(tmp_path, files, cli):
+    files("a.tfrecord b.tfrecord")[1].write_bytes(b"")
+    (tmp_path / "make_tfrecords.py").write_text("import tensorflow as tf")
+    assert cli("verify", tmp_path).out.endswith("b.tfrecord.\nOK: 1 record in 2 files\n")
+
+
 def test_verify_passes_no_damaged_file_by(tmp_path, files, cli):
     *_, odd = files("train.tfrecord _b.tfrecord val.rec")
     (tmp_path / "sizes").write_text("80 rows, which starts as zlib does\n")

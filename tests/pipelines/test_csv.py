@@ -275,15 +275,15 @@ def test_amounts_with_a_unit_do_not_become_categories_unasked(convert, file, for
 
 def test_many_measures_do_not_become_categories_unasked(convert, file):
     def table(form, count):
-        return file(
-            "t.csv", "a;label\n" + "".join(f"{form.format(n)};0\n" for n in range(count)) * 3
-        )
+        names = [*map(form.format, range(count)), "unknown"]
+        return file("t.csv", "a;label\n" + "".join(f"{name};0\n" for name in names) * 3)
 
-    for form in ("{} kg", "{},5°C", "{}mg/dL"):
+    for form in ("{} sq ft", "{},5°C", "{}mg/dL"):
         with pytest.raises(FedtfError, match="'a' has amounts with a unit"):
             convert("csv", source=table(form, 11))
+    assert "categories" not in str(convert("csv", source=table("{}B", 20)))
     assert "categories" not in str(convert("csv", source=table("{} months", 10)))
-    assert "a: read as 51 categories" in str(convert("csv", source=table("ward {}", 51)))
+    assert "a: read as 51 categories" in str(convert("csv", source=table("ward {}", 50)))
 
 
 @settings(max_examples=1000)

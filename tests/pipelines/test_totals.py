@@ -27,7 +27,7 @@ from support import stored
 def test_a_row_of_totals_is_no_data(convert, file, last):
     source = file("t.csv", "site,x,label\na,1,0\nb,2,1\na,4,1\n" + last)
     for options in ({}, {"drop": "site"}, {"partition": "column:name=site"}):
-        with pytest.raises(FedtfError, match=r"line \d sums up the rows above"):
+        with pytest.raises(FedtfError, match=r"line \d sums up"):
             convert("csv", source=source, **options)
 
 
@@ -44,6 +44,7 @@ def test_total_may_be_a_name(convert, file, rows):
         ("A,1,2.5\nA,4,1\nA Total,5,3.5\nB,2,1\nB,7,2\nB Total,9,3\nOverall total,14,6.5", 4),
         ("A,1,2.5\nA,4,1\nB,2,1\nGesamtsumme,7,4.5\nPrinted today,,", 5),
         ("A,1,2.5\nA,4,1\nB,2,1\nTotal (all sites),2.3,4.5", 5),
+        ("北京合计,1,10.1\nA,1,3.3\nA,4,3.3\nB,2,3.4", 2),
     ],
 )
 def test_subtotals_are_no_data(convert, file, rows, line):
@@ -53,7 +54,15 @@ def test_subtotals_are_no_data(convert, file, rows, line):
             convert("csv", source=source, missing="drop", **options)
 
 
-@given(st.lists(st.lists(st.integers(1, 99), min_size=2), min_size=1))
+def test_a_vouched_column_may_name_totals(convert, file):
+    rows = "".join(f"direct,{n},0\nindirect,2,0\nBilirubin total,{n + 2},0\n" for n in (1, 3, 4))
+    source = file("t.csv", "test,x,label\n" + rows)
+    with pytest.raises(FedtfError, match="line 4 sums up"):
+        convert("csv", source=source)
+    assert len(stored(convert("csv", source=source, categorical="test")).y) == 9
+
+
+@given(st.lists(st.lists(st.integers(1, 99), min_size=3), min_size=1))
 def test_the_first_of_any_groups_sums_is_found(groups):
     column = np.concatenate([[*group, sum(group)] for group in groups], dtype=float)
     is_named = np.concatenate([[False] * len(group) + [True] for group in groups])

@@ -75,7 +75,15 @@ report["finite"]["one by TensorFlow"] = rows(plain)
 resumed = rows(islice(load("uneven").distribute(strategy, 16, seed=0, start_step=20), 6))
 report["resumes"] = resumed == report["endless"][-len(resumed) :]
 
-if not is_cluster:
+if is_cluster:
+    own = load("apart").client(3 * strategy.cluster_resolver.task_id)
+    try:
+        own.distribute(strategy, 16, seed=0)
+    except fedtf.FedtfError as error:
+        report["refusal"] = str(error)
+    sites = strategy.distribute_datasets_from_function(lambda _: own.stream(5, seed=0))
+    report["own"] = sorted(rows(islice(sites, 1)))
+else:
     top, updates = fedtf.compress.TopK(k=1), tf.constant([1.0, -2.0])
 
     @tf.function

@@ -51,7 +51,9 @@ def test_mirrored_strategy_on_four_devices(folders):
 
 def test_two_workers_with_two_replicas_each(folders):
     printed = printed_by_two_workers(PROGRAM, [folders / "0"], [folders / "1"])
-    check(list(map(json.loads, printed)))
+    check(reports := list(map(json.loads, printed)))
+    assert all("hold different ones" in report["refusal"] for report in reports)
+    assert [report["own"] for report in reports] == [[*range(10)], [*range(30, 40)]]
 
 
 def test_keras_fits_a_stream_and_evaluates_batches(small, memory):

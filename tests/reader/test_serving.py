@@ -112,7 +112,7 @@ def test_a_data_frame_is_read_by_name_and_an_array_by_code(visits):
 
 def test_records_are_served_and_a_bad_number_is_named(visits):
     preprocessor = visits.preprocessor()
-    x = preprocessor([FIRST, FIRST | {"age": None, "weight": "1e1", "note": "late"}])
+    x = preprocessor([FIRST, dict(list(FIRST.items())[1:]) | {"weight": "1e1", "note": "late"}])
     assert x.numpy().tolist() == [[30, 7.5, 0, 0, 1], [40, 10, 0, 0, 1]]
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"weight.* takes numbers .* not 7,5"):
         preprocessor(FIRST | {"weight": "7,5"})
