@@ -103,34 +103,35 @@ class Table:
         numbers = [values[:, at] for at in range(values.shape[1]) if at not in texts]
         named = {self.features[at]: text for at, text in texts.items()} | {self.label: label}
         named |= {cell: keys[name] for name, cell in self.keys.items()}
-        if (row := self._summing_row(chunks, starts, label, numbers, named)) is not None:
-            raise FedtfError(
-                f"{place(row)} sums up other rows. Remove all such rows or, if they are data, name "
-                "the column that says so in --categorical."
-            )
+        self._refuse_totals(chunks, starts, place, label, numbers, named)
         large = {} if self.may_round else self._large_integers(chunks, values, place)
         categories = {at: text.names for at, text in texts.items()}
         return iter([Block(values, label, place, keys, categories, large, files=files)])
 
-    def _summing_row(
+    def _refuse_totals(
         self,
         chunks: Sequence[Chunk],
         starts: np.ndarray,
+        place: Callable[[int], str],
         label: Column,
         numbers: list[np.ndarray],
         named: dict[Cell, Column],
-    ) -> int | None:
+    ) -> None:
         labelled, numbers = ~gaps(label), numbers if isinstance(label, Coded) else [*numbers, label]
         doubted = (column for cell, column in named.items() if cell.name not in self.vouched)
         texts = (column for column in doubted if isinstance(column, Coded))
         is_named = named_as_totals(texts, len(label))
         for chunk, own in zip(chunks, starmap(slice, pairwise(starts))):
             cut = partial(map, itemgetter(own), numbers)
-            row = row_of_totals(chunk.content, self.dialect, labelled[own], cut())
-            row = row_of_subtotals(is_named[own], labelled[own], cut()) if row is None else row
-            if row is not None:
-                return int(own.start + row)
-        return None
+            if (
+                row := row_of_totals(chunk.content, self.dialect, labelled[own], cut())
+            ) is not None:
+                raise FedtfError(f"{place(own.start + row)} sums up the rows above it. Remove it.")
+            if (row := row_of_subtotals(is_named[own], labelled[own], cut())) is not None:
+                raise FedtfError(
+                    f"{place(own.start + row)} sums up other rows. Remove all such rows or, if "
+                    "they are data, name the column that says so in --categorical."
+                )
 
     def _rows(self, chunk: Chunk) -> Iterator[tuple[int, list[str]]]:
         for line, row in self.dialect.rows(chunk.text()):

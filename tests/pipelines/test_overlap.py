@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedtf import FedtfError
+from fedtf.pipelines.columns import Coded
+from fedtf.pipelines.planning.merged_files import check_none_is_merged
 from fedtf.pipelines.planning.overlap import settle_overlap
 from fedtf.pipelines.planning.pool import TEST, TRAIN, UNUSED, Pool
 from fedtf.pipelines.sources.base import Block
@@ -61,7 +63,7 @@ def test_a_merged_file_is_not_read_beside_its_parts(convert, file):
     source = file("south.csv", table(range(8, 20))).parent
     assert len(stored(convert("csv", source=source)).y) == 20
     file("all.csv", table(range(20)))
-    with pytest.raises(FedtfError, match=r"all\.csv has the rows of .*north\.csv too"):
+    with pytest.raises(FedtfError, match=r"all\.csv are also in other files, such as .*south\.csv"):
         convert("csv", source=source, test=0.2)
     assert len(stored(convert("csv", source=source, overlap="keep")).y) == 40
 
@@ -69,8 +71,45 @@ def test_a_merged_file_is_not_read_beside_its_parts(convert, file):
 def test_a_sample_is_not_read_beside_its_table(convert, file):
     file("visits.csv", table(range(300)))
     source = file("visits_sample.csv", table(range(0, 300, 2))).parent
-    with pytest.raises(FedtfError, match=r"visits\.csv has the rows of .*sample\.csv too"):
+    with pytest.raises(
+        FedtfError, match=r"sample\.csv are also in other files, such as .*visits\.csv"
+    ):
         convert("csv", source=source, partition="per_file")
+
+
+def check_files(*contents):
+    codes = np.repeat(range(len(contents)), list(map(len, contents)))
+    files = Coded(tuple(map(str, range(len(contents)))), codes)
+    check_none_is_merged(files, np.concatenate(contents).astype(np.uint64))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [range(200), range(200, 400), range(400), range(400, 2000)],
+        [range(100 * day) for day in range(1, 8)],
+        [range(200), range(200, 400), range(400), range(400)],
+    ],
+)
+def test_copies_are_found_among_any_files(files):
+    with pytest.raises(FedtfError, match="read twice"):
+        check_files(*files)
+
+
+@pytest.mark.parametrize("kinds", [2, 30, 1000, 30_000])
+@pytest.mark.parametrize("sizes", [[500, 500], [5000, 150, 150], [5] * 2000, [120] * 300])
+def test_files_whose_rows_repeat_by_nature_are_not_merged(kinds, sizes):
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        assert check_files(*(rng.integers(kinds, size=size) for size in sizes)) is None
+
+
+def test_sites_may_have_equal_rows(convert, file):
+    for site in ("oslo", "bergen"):
+        source = file(
+            f"{site}.csv", "site,hour,label\n" + "".join(f"{site},{n},0\n" for n in range(24))
+        )
+    assert len(stored(convert("csv", source=source.parent, partition="column:name=site")).y) == 48
 
 
 def test_a_rounded_copy_in_an_npz_is_found(convert, npz):
