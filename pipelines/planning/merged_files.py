@@ -4,28 +4,25 @@ import numpy as np
 
 from fedtf.errors import FedtfError
 from fedtf.pipelines.columns import Coded
-from fedtf.pipelines.planning.repeats import are_copies
+from fedtf.pipelines.planning.repeats import are_copies, unique_count
 from fedtf.pipelines.sources.base import TRIAL_ROWS
 
 _UNSEEN_REPEATS = 3  # So many may be missing from a file by luck.
 
 
 def check_none_is_merged(files: Coded, fingerprints: np.ndarray) -> None:
-    bits, count = np.uint64(len(files.names).bit_length()), len(files.names)
-    pairs, repeats = np.unique(
-        fingerprints << bits | files.codes.astype(np.uint64), return_counts=True
-    )
-    rows, owners = pairs >> bits, (pairs ^ pairs >> bits << bits).astype(np.intp)
+    count = len(files.names)
+    rows, owners = _distinct_in_each(files, fingerprints)
     is_next_alike = rows[1:] == rows[:-1]
-    is_shared = np.append(is_next_alike, False) | np.append(False, is_next_alike)
-    if not is_shared.any():
+    if not is_next_alike.any():
         return
+    is_shared = np.append(is_next_alike, False) | np.append(False, is_next_alike)
     distinct, shared = (np.bincount(own, minlength=count) for own in (owners, owners[is_shared]))
     sizes = np.bincount(files.codes, minlength=count)
-    # By Good and Turing, a row is new to a file as often as one of the file's own is unique.
     largest = sizes.argmax()
-    unique = np.count_nonzero(repeats[owners == largest] == 1) / (sizes[largest] + _UNSEEN_REPEATS)
-    by_chance = 1 - unique ** np.maximum((sizes.sum() - sizes) / sizes[largest], 1)
+    unique = unique_count(np.sort(fingerprints[files.codes == largest]))
+    is_new = unique / (sizes[largest] + _UNSEEN_REPEATS)
+    by_chance = 1 - is_new ** np.maximum((sizes.sum() - sizes) / sizes[largest], 1)
     doubted = np.flatnonzero(distinct > (0 if is_shared.all() else TRIAL_ROWS))
     for file in sorted(doubted.tolist(), key=lambda file: -sizes[file]):
         if are_copies(shared[file], distinct[file], by_chance[file]):
@@ -35,3 +32,16 @@ def check_none_is_merged(files: Coded, fingerprints: np.ndarray) -> None:
                 f"{files.names[np.bincount(sharers).argmax()]}, and would be read twice. Give a "
                 "--source without the copies, or pass --overlap keep."
             )
+
+
+def _distinct_in_each(files: Coded, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each file's distinct rows, all in one order, and their files."""
+    # With the file in the last bits, one plain sort does: several times as quick as ranking.
+    low = np.uint64(2 ** len(files.names).bit_length() - 1)
+    pairs = fingerprints & ~low
+    pairs |= files.codes.astype(np.uint32)
+    pairs.sort()
+    pairs = pairs[np.append(pairs[1:] != pairs[:-1], True)[: len(pairs)]]
+    owners = pairs.astype(np.uint32) & np.uint32(low)
+    pairs &= ~low
+    return pairs, owners

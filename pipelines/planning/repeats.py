@@ -16,9 +16,15 @@ def with_column(fingerprints: np.ndarray, column: Column) -> np.ndarray:
     with np.errstate(over="ignore"):
         numbers = column.codes if isinstance(column, Coded) else column
         bits = np.add(numbers, 0, dtype=np.float32).view(np.uint32)
-    # The shift brings the high bits down, since those who count rows make room by dropping some.
-    mixed: np.ndarray = (fingerprints + bits) * _MIXER
-    return mixed ^ mixed >> 32
+    mixed: np.ndarray = fingerprints + bits
+    mixed *= _MIXER
+    return mixed
+
+
+def unique_count(ordered: np.ndarray) -> int:
+    """By Good and Turing, a row is new to these as often as one of their own is unique."""
+    differs = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]])
+    return int(np.count_nonzero(differs[1:] & differs[:-1]))
 
 
 def are_copies(found: int, rows: int, by_chance: float) -> bool:

@@ -14,6 +14,7 @@ _WORDS = rf"{SUM_WORDS}|totals|\pL*(summe|ergebnis)|insgesamt"
 _NAME = rf"(?i)(^|\PL)({_WORDS})($|\PL)|^all$|[小合总集][计計]|汇总"
 _TELLING = 3  # sums, or terms of fewer
 _ROUNDING = 0.02
+_ENOUGH_ROWS = 64  # named ones, to judge a common name by
 
 
 def named_as_totals(texts: Iterable[Coded], rows: int) -> np.ndarray:
@@ -31,7 +32,9 @@ def row_of_subtotals(
     """The first named row that adds up the rows above it, or else those below."""
     if not (is_named & labelled).any():
         return None
-    for column, way in product(numbers, (1, -1)):
+    if len(late := np.flatnonzero(is_named)[_ENOUGH_ROWS:]):
+        is_named, labelled = is_named[: late[0]], labelled[: late[0]]
+    for column, way in product((own[: len(labelled)] for own in numbers), (1, -1)):
         if len(found := _sums(is_named[::way], labelled[::way], column[::way])):
             return int(np.arange(len(column))[::way][found].min())
     return None

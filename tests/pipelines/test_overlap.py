@@ -10,6 +10,7 @@ from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.planning.merged_files import check_none_is_merged
 from fedtf.pipelines.planning.overlap import settle_overlap
 from fedtf.pipelines.planning.pool import TEST, TRAIN, UNUSED, Pool
+from fedtf.pipelines.planning.repeats import with_column
 from fedtf.pipelines.sources.base import Block
 from fedtf.pipelines.steps.fingerprints import fingerprints
 from support import stored
@@ -80,7 +81,8 @@ def test_a_sample_is_not_read_beside_its_table(convert, file):
 def check_files(*contents):
     codes = np.repeat(range(len(contents)), list(map(len, contents)))
     files = Coded(tuple(map(str, range(len(contents)))), codes)
-    check_none_is_merged(files, np.concatenate(contents).astype(np.uint64))
+    rows = np.concatenate(contents)
+    check_none_is_merged(files, with_column(np.zeros(len(rows), np.uint64), rows))
 
 
 @pytest.mark.parametrize(
