@@ -77,9 +77,9 @@ def test_every_step_may_run_twice_at_once(convert, file, small_blocks, monkeypat
     expected, once = contents(convert("libsvm", **options)), Supervised.process
 
     def twice(self, element):
-        key, group = element[0], list(element[1])
+        given = element and (element[0], list(element[1]))  # An impulse is empty.
         with ThreadPoolExecutor(2) as pool:
-            for outputs in pool.map(lambda _: list(once(self, (key, group))), range(2)):
+            for outputs in pool.map(lambda _: list(once(self, given)), range(2)):
                 yield from outputs
 
     monkeypatch.setattr(Supervised, "process", twice)
