@@ -5,7 +5,6 @@ from itertools import product
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
 from fedtf.pipelines.columns import Coded
 from fedtf.pipelines.sources.totals import SUM_WORDS
@@ -20,6 +19,8 @@ _ENOUGH_ROWS = 64  # named ones, to judge a common name by
 def named_as_totals(texts: Iterable[Coded], rows: int) -> np.ndarray:
     is_named = np.zeros(rows, bool)
     for text in texts:
+        from pyarrow import compute  # Slow to import, and only tables with text need it.
+
         fits = np.asarray(compute.match_substring_regex(pa.array(text.names, pa.string()), _NAME))
         if fits.any():
             is_named |= np.append(fits, False)[text.codes]

@@ -117,15 +117,15 @@ class Table:
         numbers: list[np.ndarray],
         named: dict[Cell, Column],
     ) -> None:
-        labelled, numbers = ~gaps(label), numbers if isinstance(label, Coded) else [*numbers, label]
+        labelled = ~gaps(label)
+        numbers = numbers if isinstance(label, Coded) else [*numbers, label]
         doubted = (column for cell, column in named.items() if cell.name not in self.vouched)
         texts = (column for column in doubted if isinstance(column, Coded))
         is_named = named_as_totals(texts, len(label))
         for chunk, own in zip(chunks, starmap(slice, pairwise(starts))):
-            cut = partial(map, itemgetter(own), numbers)
-            if (
-                row := row_of_totals(chunk.content, self.dialect, labelled[own], cut())
-            ) is not None:
+            cut = partial(map, itemgetter(own), numbers)  # Lazily: few chunks need their numbers.
+            row = row_of_totals(chunk.content, self.dialect, labelled[own], cut())
+            if row is not None:
                 raise FedtfError(f"{place(own.start + row)} sums up the rows above it. Remove it.")
             if (row := row_of_subtotals(is_named[own], labelled[own], cut())) is not None:
                 raise FedtfError(
