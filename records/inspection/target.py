@@ -15,7 +15,7 @@ from fedtf.records.stream import RecordFile
 # Spark's markers, indexes, checksums, notes, and the pictures and scripts that make records.
 _OTHER_FILES = (
     r"^_(?!.*\.tfrec)|\.(json|txt|md|pbtxt|csv|idx|(tf)?index|crc|md5|sha\d+|png|jpe?g|xml"
-    r"|py|ipynb|sh|log)$"
+    r"|py|ipynb|sh)$"
 )
 _RECORD_FILES = r"tfrec|\.tfr\b|\.record|\d-of-\d|^part-"
 

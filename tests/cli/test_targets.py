@@ -62,6 +62,11 @@ def test_verify_names_an_empty_shard_and_leaves_scripts_alone(tmp_path, files, c
     assert cli("verify", tmp_path).out.endswith("b.tfrecord.\nOK: 1 record in 2 files\n")
 
 
+def test_verify_reads_records_that_are_named_as_a_log(tmp_path, files, cli):
+    files("a.tfrecord requests.log")
+    assert cli("verify", tmp_path).out == "OK: 2 records in 2 files\n"
+
+
 def test_verify_passes_no_damaged_file_by(tmp_path, files, cli):
     *_, odd = files("train.tfrecord _b.tfrecord val.rec")
     (tmp_path / "sizes").write_text("80 rows, which starts as zlib does\n")
